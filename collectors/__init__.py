@@ -1,0 +1,1 @@
+"""Launch and watch the target, and build the recorder for its torch."""

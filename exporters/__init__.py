@@ -1,0 +1,1 @@
+"""A file per output format, behind the protocol in `protocol.py`."""

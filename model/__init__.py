@@ -1,0 +1,1 @@
+"""The one model that readers fill and that analyses and exporters use."""

@@ -1,0 +1,72 @@
+"""Operations on columns that readers, analyses and exporters share."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.signedinteger[Any]]
+Mask = NDArray[np.bool_]
+NONE = -1  # in a column of rows or ids
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def intern(values: Iterable[_Key]) -> tuple[list[_Key], Ints]:
+    """The distinct values in order of first use, and each value's position among them."""
+    values = values if isinstance(values, list) else list(values)
+    positions = {value: position for position, value in enumerate(dict.fromkeys(values))}
+    return list(positions), np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
+
+
+def group(*columns: Ints) -> tuple[Ints, Ints]:
+    """Groups the rows that agree in all columns, which hold small ids or NONE.
+
+    Returns one row of each group, and each row's group.
+    """
+    key, size = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        width = int(column.max(initial=0)) + 2
+        key, size = key * width + (column + 1), size * width
+        if size > 4 * len(key) + 1024:
+            distinct, key = np.unique(key, return_inverse=True)
+            size = len(distinct)
+    # A table of all possible keys is several times faster than sorting.
+    row_of_key = np.full(size, NONE, np.int64)
+    row_of_key[key] = np.arange(len(key))
+    used = row_of_key != NONE
+    return row_of_key[used], (np.cumsum(used) - 1)[key]
+
+
+def sum_by(groups: Ints, values: Ints, size: int) -> Ints:
+    """Exact, where `np.bincount` would go through floats."""
+    sums = np.zeros(size, np.int64)
+    np.add.at(sums, groups, values)
+    return sums
+
+
+def stable_order(ids: Ints) -> Ints:
+    """numpy sorts 16-bit integers in linear time."""
+    fits = ids.min(initial=0) >= NONE and ids.max(initial=0) < 2**15
+    return np.argsort(ids.astype(np.int16) if fits else ids, kind="stable")
+
+
+def runs(column: Ints) -> list[slice]:
+    """The stretches over which a column keeps one value."""
+    edges = [0, *(np.flatnonzero(column[1:] != column[:-1]) + 1).tolist(), len(column)]
+    return list(map(slice, edges[:-1], edges[1:])) if len(column) else []
+
+
+def look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
+    """For each wanted key, the value of its first occurrence in `keys`, or NONE. NONE is never a key."""
+    if not len(keys):
+        return np.full(len(wanted), NONE)
+    order = np.argsort(keys, kind="stable")
+    found = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+    return np.where((keys[found] == wanted) & (wanted != NONE), values[found], NONE)
+
+
+def follow(table: Ints | Sequence[int], rows: Ints) -> Ints:
+    """`table[rows]`, where NONE stays NONE."""
+    return np.append(np.asarray(table, np.int64), NONE)[rows]

@@ -1,0 +1,21 @@
+"""Failures that get one message and an exit code, never a traceback."""
+
+
+class PprofRunError(Exception):
+    exit_code = 1
+
+
+class WrongCall(PprofRunError):
+    exit_code = 2
+
+
+class UnreadableTrace(PprofRunError):
+    pass
+
+
+class UnwritableOutput(PprofRunError):
+    pass
+
+
+class NothingRecorded(PprofRunError):
+    """The program ran, but left nothing to make a trace from."""

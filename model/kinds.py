@@ -1,0 +1,70 @@
+"""What an event is, whatever its category is called in a given file."""
+
+import re
+from enum import IntEnum
+
+
+class Kind(IntEnum):
+    """Of two events with the same interval, the lower kind is the outer one."""
+
+    SCOPE = 0
+    OP = 1
+    RUNTIME_CALL = 2  # a runtime or driver call on the host
+    PYTHON_FRAME = 3
+    DEVICE_SCOPE = 4  # a host scope repeated on a stream
+    KERNEL = 5
+    COPY = 6
+    MEMSET = 7
+    DEVICE_WORK = 8  # on a device that does not call its work kernels
+    SYNC_EVENT = 9
+    DEVICE_WAIT = 10
+    OVERHEAD = 11
+    OTHER = 12
+    INSTANT = 13
+
+
+HOST_RANGES = (Kind.SCOPE, Kind.OP)
+WORK = (Kind.KERNEL, Kind.COPY, Kind.MEMSET, Kind.DEVICE_WORK)
+ON_DEVICE = (*WORK, Kind.DEVICE_SCOPE, Kind.SYNC_EVENT, Kind.DEVICE_WAIT)
+
+OP_CATEGORY = "cpu_op"
+SCOPE_CATEGORY = "user_annotation"
+
+_KINDS = {
+    OP_CATEGORY: Kind.OP,
+    SCOPE_CATEGORY: Kind.SCOPE,
+    "python_function": Kind.PYTHON_FRAME,
+    "gpu_user_annotation": Kind.DEVICE_SCOPE,
+    "kernel": Kind.KERNEL,
+    "gpu_memcpy": Kind.COPY,
+    "gpu_memset": Kind.MEMSET,
+    "mtia_ccp_events": Kind.DEVICE_WORK,
+    "hpu_op": Kind.RUNTIME_CALL,
+    "cuda_sync": Kind.SYNC_EVENT,
+    "overhead": Kind.OVERHEAD,
+}
+_RENAMED_SINCE_2021 = {
+    "Operator": OP_CATEGORY,
+    "Runtime": "cuda_runtime",
+    "Kernel": "kernel",
+    "Memcpy": "gpu_memcpy",
+    "Memset": "gpu_memset",
+}
+# Older files list torch's own scopes among the ops.
+_TORCHS_SCOPES = re.compile(r"(ProfilerStep|Optimizer\.\w+|enumerate\(Data(Loader|Pipe)\))#")
+_MTIA_KINDS = {"event_wait": Kind.DEVICE_WAIT, "event_record": Kind.DEVICE_WAIT, "dma_request": Kind.COPY}
+
+
+def kind_of(category: str, name: str) -> Kind:
+    category = _RENAMED_SINCE_2021.get(category, category)
+    if category.endswith(("_runtime", "_driver")):
+        return Kind.RUNTIME_CALL
+    kind = _KINDS.get(category, Kind.OTHER)
+    if kind == Kind.OP and _TORCHS_SCOPES.match(name):
+        return Kind.SCOPE
+    return _MTIA_KINDS.get(name, kind) if kind == Kind.DEVICE_WORK else kind
+
+
+def current_category(category: str, kind: Kind) -> str:
+    """As today's torch.profiler spells it."""
+    return SCOPE_CATEGORY if kind == Kind.SCOPE else _RENAMED_SINCE_2021.get(category, category)

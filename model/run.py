@@ -1,0 +1,45 @@
+"""What is known about a run besides its events. Traces embed these, so their field names are a format."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Process:
+    """A host process or, as in Chrome traces, a device."""
+
+    pid: int
+    name: str = ""
+    rank: int | None = None
+    device: int | None = None
+    peak_rss_bytes: int | None = None
+    is_program: bool = True  # False for devices and the profiler's own tracks
+
+
+@dataclass(frozen=True)
+class Lane:
+    """A thread or a stream. A thread's Python frames do not nest with its ops, so they get their own lane."""
+
+    pid: int
+    tid: int
+    name: str = ""
+    python_frames: bool = False
+
+
+@dataclass(frozen=True)
+class InFlight:
+    name: str
+    pid: int
+
+
+@dataclass(frozen=True)
+class Run:
+    collector: str | None = None
+    command: list[str] | None = None
+    torch_version: str | None = None
+    start_ns: int | None = None
+    end_ns: int | None = None
+    exit_status: int | None = None  # negative for a signal
+    ops_collected: bool = True
+    devices_collected: bool = False
+    in_flight: list[InFlight] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)

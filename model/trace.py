@@ -1,0 +1,124 @@
+"""`Trace`: every event of a run as typed columns, with int64 nanoseconds and interned strings."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order
+from pprof_run.model.kinds import Kind
+from pprof_run.model.run import Lane, Process, Run
+
+_DTYPES = {
+    "start": np.int64,
+    "end": np.int64,
+    "lane": np.int32,
+    "kind": np.int8,
+    "name": np.int32,
+    "category": np.int32,
+    "correlation": np.int64,
+    "arguments": np.int32,
+}
+
+
+@dataclass(frozen=True)
+class Events:
+    start: Ints  # nanoseconds since 1970
+    end: Ints
+    lane: Ints  # into Trace.lanes
+    kind: Ints
+    name: Ints  # into Trace.strings
+    category: Ints  # into Trace.strings, spelled as in the source
+    correlation: Ints  # shared by a runtime call and what it started; unique across the trace, or NONE
+    arguments: Ints  # into Trace.arguments, or NONE
+
+    @classmethod
+    def of(cls, count: int, **columns: ArrayLike) -> Events:
+        """A column may be a single value, and is NONE if left out."""
+        return cls(
+            **{
+                name: np.ascontiguousarray(np.broadcast_to(np.asarray(columns.get(name, NONE), dtype), count))
+                for name, dtype in _DTYPES.items()
+            }
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Events]) -> Events:
+        if len(parts) < 2:
+            return parts[0] if parts else cls.of(0)
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in _DTYPES})
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def take(self, rows: Ints | Mask) -> Events:
+        return Events(**{name: getattr(self, name)[rows] for name in _DTYPES})
+
+    def replace(self, **columns: ArrayLike) -> Events:
+        return Events.of(len(self), **{**vars(self), **columns})
+
+    def is_any(self, kinds: Iterable[Kind]) -> Mask:
+        wanted = np.zeros(len(Kind), bool)
+        wanted[list(kinds)] = True
+        return wanted[self.kind]
+
+    def rows_of(self, *kinds: Kind) -> Ints:
+        return np.flatnonzero(self.is_any(kinds))
+
+
+@dataclass(frozen=True)
+class Flows:
+    """Arrows other than launches, which follow from `Events.correlation`."""
+
+    source: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # rows of the events
+    target: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    category: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # into Trace.strings
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Readers return it ordered: by lane, then by start, with outer events before the ones in them."""
+
+    events: Events
+    strings: list[str]
+    lanes: list[Lane]
+    processes: list[Process]
+    run: Run = field(default_factory=Run)
+    arguments: list[bytes] = field(default_factory=list)  # JSON objects, decoded only by whoever needs them
+    flows: Flows = field(default_factory=Flows)
+    metadata: dict[str, Any] = field(default_factory=dict)  # the other top-level keys of a Chrome trace
+
+    def take(self, rows: Ints) -> Trace:
+        """The trace with these events only, in this order."""
+        flows = self.flows
+        if len(flows.source):
+            new_row = np.full(len(self.events), NONE)
+            new_row[rows] = np.arange(len(rows))
+            source, target = follow(new_row, flows.source), follow(new_row, flows.target)
+            whole = (source != NONE) & (target != NONE)
+            flows = Flows(source[whole], target[whole], flows.category[whole])
+        return dataclasses.replace(self, events=self.events.take(rows), flows=flows)
+
+    def ordered(self) -> Trace:
+        events = self.events
+        lane_steps, start_steps = np.diff(events.lane), np.diff(events.start)
+        # The recorder writes each thread's events in this order, so the usual case needs no sort.
+        if np.all((lane_steps > 0) | ((lane_steps == 0) & (start_steps > 0))):
+            return self
+        order = np.lexsort((events.kind, -events.end, events.start))
+        return self.take(order[stable_order(events.lane[order])])
+
+    def with_run(self, **changes: Any) -> Trace:
+        return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
+
+    def with_notices(self, *notices: str) -> Trace:
+        return self.with_run(notices=list(dict.fromkeys([*self.run.notices, *notices])))
+
+    def process_of_lanes(self) -> list[Process]:
+        by_pid = {process.pid: process for process in self.processes}
+        return [by_pid[lane.pid] for lane in self.lanes]

@@ -1,0 +1,1 @@
+"""Turn a spool or a Chrome trace into a `Trace`."""

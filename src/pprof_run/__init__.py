@@ -1,0 +1,1 @@
+"""Profile an unmodified PyTorch program."""
