@@ -1,0 +1,1 @@
+"""All that runs inside the target. It imports only the standard library and torch."""

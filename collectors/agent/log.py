@@ -1,0 +1,38 @@
+"""A process's folder in the spool, and the log of what happened to it."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator
+
+from . import layout
+
+
+class ProcessLog:
+    def __init__(self, spool: str) -> None:
+        self._spool = spool
+        self.folder = ""
+
+    def open_folder(self) -> None:
+        # A pid alone is not unique: it survives exec, and is used again.
+        self.folder = os.path.join(self._spool, f"{layout.PROCESS_PREFIX}{os.getpid()}-{time.monotonic_ns()}")
+        os.mkdir(self.folder, 0o700)
+
+    def write(self, entry: str, **fields: object) -> None:
+        line = json.dumps({"entry": entry, "monotonic_ns": time.monotonic_ns(), **fields})
+        # With the disk full or the spool gone there is nowhere to complain, and the program comes first.
+        with contextlib.suppress(OSError), open(os.path.join(self.folder, layout.LOG), "ab") as file:
+            file.write(line.encode() + b"\n")
+
+    def notice(self, text: str) -> None:
+        self.write("notice", text=text)
+
+    @contextlib.contextmanager
+    def guard(self, task: str) -> Iterator[None]:
+        """Turns a fault of ours into a notice, so that the program never sees it."""
+        try:
+            yield
+        except Exception as error:
+            cause = str(error).partition("\n")[0]
+            self.notice(f"The collector failed to {task} ({type(error).__name__}: {cause}).")

@@ -1,0 +1,63 @@
+"""Gets the native recorder from pprof-run's own process, and drives it."""
+
+import ctypes
+import json
+import os
+import socket
+import sys
+
+from . import layout
+
+
+class RecorderUnavailable(Exception):
+    pass
+
+
+def request_library(spool: str, torch_folder: str) -> str:
+    """Asks for the recorder that fits this torch, and waits while it is built."""
+    request = {
+        "python": sys.executable,
+        "torch_folder": torch_folder,
+        "library_path": os.environ.get("LD_LIBRARY_PATH", ""),
+        "sys_path": [entry for entry in sys.path if isinstance(entry, str)],
+    }
+    folder = os.open(spool, os.O_PATH)
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(None)  # the program may have set a default
+            # A socket's address holds 107 bytes, and the spool's path may be longer.
+            connection.connect(f"/proc/self/fd/{folder}/{layout.BUILD_SOCKET}")
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            with connection.makefile("rb") as replies:
+                reply = json.loads(replies.readline())
+    except (OSError, ValueError) as error:
+        raise RecorderUnavailable(f"pprof-run's own process did not answer ({error})") from error
+    finally:
+        os.close(folder)
+    if "error" in reply:
+        raise RecorderUnavailable(reply["error"])
+    return str(reply["library"])
+
+
+class NativeRecorder:
+    def __init__(self, library: str, origin_ns: int, scope_mask: int, outermost_only: bool) -> None:
+        self._settings = (origin_ns, scope_mask, outermost_only)
+        try:
+            self._library = ctypes.PyDLL(library)
+        except OSError as error:
+            raise RecorderUnavailable(f"it did not load ({error})") from error
+        self._library.pprof_run_start.argtypes = [
+            ctypes.c_char_p,
+            ctypes.c_uint64,
+            ctypes.c_uint32,
+            ctypes.c_bool,
+        ]
+        self._library.pprof_run_mark.restype = ctypes.c_uint64
+
+    def record_into(self, folder: str) -> None:
+        if error := self._library.pprof_run_start(os.fsencode(folder), *self._settings):
+            raise RecorderUnavailable(f"it cannot write to the spool ({os.strerror(error)})")
+
+    def mark_clock(self) -> list[int]:
+        """Our ticks within a few events that Kineto sees too. The reader uses the briefest."""
+        return [self._library.pprof_run_mark(layout.CLOCK_MARKER.encode()) for _ in range(8)]

@@ -1,0 +1,40 @@
+// The bytes of a spool's binary files. docs/formats.md describes them; readers/records.py reads them.
+#pragma once
+
+#include <cstdint>
+
+#include "clock.h"
+
+namespace pprof_run {
+
+enum Tag : uint32_t {
+  kFirstScope = 1,  // plus at::RecordScope
+  kLateEnd = 64,
+  kText = 65,
+  kClock = 66,
+};
+
+constexpr uint32_t kTagShift = 24;
+constexpr uint32_t kOperandMask = (1u << kTagShift) - 1;
+constexpr uint32_t kStillOpen = UINT32_MAX;
+
+struct Record {
+  uint64_t ticks;
+  uint32_t value;
+  uint32_t head;  // tag and operand; written last, so zero means "nothing here yet"
+};
+
+struct ChunkHeader {
+  uint32_t tid;
+  uint32_t pthread_id;  // the low bits of pthread_self(), which Kineto may use as the thread's id
+  char thread_name[24];
+};
+
+struct Status {
+  ClockReading first_reading;
+  int64_t error;  // the errno that stopped the recording
+};
+
+static_assert(sizeof(Record) == 16 && sizeof(ChunkHeader) == 32 && sizeof(Status) == 24);
+
+}  // namespace pprof_run

@@ -1,0 +1,149 @@
+// One thread's records, appended to a series of mapped chunk files. No lock is taken.
+#pragma once
+
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <string>
+
+#include "clock.h"
+#include "layout.h"
+#include "mapping.h"
+#include "names.h"
+
+namespace pprof_run {
+
+// One process's part of the spool. A forked child gets a new one.
+struct Spool {
+  std::string folder;
+  Clock clock;
+  Status* status = nullptr;
+  std::atomic<uint32_t> streams{0};
+  std::atomic<bool> failed{false};
+
+  void fail(int error) {
+    if (!failed.exchange(true)) status->error = error;
+  }
+};
+
+// Where an event's record is.
+struct Position {
+  uint32_t stream;
+  uint64_t index;
+};
+
+class Stream {
+ public:
+  explicit Stream(Spool& spool) : spool_(spool), id_(spool.streams++ & kOperandMask) {}
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream() { unmap(); }
+
+  bool names_full() const { return names_.full(); }
+
+  Position begin(uint32_t scope, const char* name) {
+    const uint32_t name_id = names_.id_of(name, [this](const std::string& text) { write_text(text); });
+    Record& record = append();
+    const Position position{id_, count_ - 1};
+    const uint64_t now = spool_.clock.ticks();
+    commit(record, now, kStillOpen, kFirstScope + scope, name_id);
+    keep_clock_fresh(now);
+    return position;
+  }
+
+  // Most events get their duration in place. One that began in an earlier chunk or on another thread gets a
+  // record of its own, so a chunk never changes once its thread has left it.
+  void end(Position begun) {
+    const uint64_t now = spool_.clock.ticks();
+    Record* record = begun.stream == id_ && begun.index >= chunk_first_ && records_ != nullptr
+                         ? &records_[begun.index - chunk_first_]
+                         : nullptr;
+    if (record != nullptr && now - record->ticks < kStillOpen) {
+      record->value = static_cast<uint32_t>(now - record->ticks);
+    } else {
+      commit(append(), now, static_cast<uint32_t>(begun.index), kLateEnd, begun.stream);
+    }
+    keep_clock_fresh(now);
+  }
+
+  // Pairs ticks with real time whenever the process's age has doubled, so that the scale is known however
+  // the process ends.
+  void keep_clock_fresh(uint64_t now) {
+    if (now < next_reading_) [[likely]] return;
+    const ClockReading reading = spool_.clock.read_both();
+    next_reading_ = 2 * reading.ticks - spool_.clock.first().ticks;
+    commit(append(), reading.ticks, static_cast<uint32_t>(reading.run_ns), kClock,
+           static_cast<uint32_t>(reading.run_ns >> 32));
+  }
+
+ private:
+  // Small at first, as a program may start thousands of short threads.
+  static constexpr size_t kFirstChunkBytes = 4 << 10;
+  static constexpr size_t kMaxChunkBytes = 1 << 20;
+
+  static void commit(Record& record, uint64_t ticks, uint32_t value, uint32_t tag, uint32_t operand) {
+    record.ticks = ticks;
+    record.value = value;
+    std::atomic_ref(record.head).store(tag << kTagShift | operand, std::memory_order_release);
+  }
+
+  Record& append() {
+    if (count_ == chunk_end_ && !open_chunk()) [[unlikely]] return discarded_;
+    return records_[count_++ - chunk_first_];
+  }
+
+  void write_text(const std::string& text) {
+    constexpr size_t kPieceBytes = 12;
+    // Goes one past the text, so that a NUL always ends it.
+    for (size_t at = 0; at <= text.size(); at += kPieceBytes) {
+      Record piece{};
+      std::memcpy(&piece, text.data() + at, std::min(kPieceBytes, text.size() - at));
+      commit(append(), piece.ticks, piece.value, kText, 0);
+    }
+  }
+
+  bool open_chunk() {
+    unmap();
+    if (spool_.failed) return false;
+    chunk_bytes_ = std::clamp(chunk_bytes_ * 4, kFirstChunkBytes, kMaxChunkBytes);
+    const std::string path = spool_.folder + "/" + std::to_string(id_) + "." + std::to_string(chunks_++) + ".ops";
+    int error = 0;
+    header_ = static_cast<ChunkHeader*>(map_new_file(path, chunk_bytes_, error));
+    if (header_ == nullptr) {
+      spool_.fail(error);
+      return false;
+    }
+    header_->tid = static_cast<uint32_t>(syscall(SYS_gettid));
+    header_->pthread_id = static_cast<uint32_t>(pthread_self());
+    prctl(PR_GET_NAME, header_->thread_name);
+    records_ = reinterpret_cast<Record*>(header_ + 1);
+    chunk_first_ = count_;
+    chunk_end_ = count_ + (chunk_bytes_ - sizeof(ChunkHeader)) / sizeof(Record);
+    return true;
+  }
+
+  void unmap() {
+    if (header_ != nullptr) munmap(header_, chunk_bytes_);
+    header_ = nullptr;
+    records_ = nullptr;
+  }
+
+  Spool& spool_;
+  const uint32_t id_;
+  Record* records_ = nullptr;
+  uint64_t count_ = 0;
+  uint64_t chunk_first_ = 0;
+  uint64_t chunk_end_ = 0;
+  uint64_t next_reading_ = 0;
+  ChunkHeader* header_ = nullptr;
+  size_t chunk_bytes_ = 0;
+  uint32_t chunks_ = 0;
+  Record discarded_{};
+  Names names_;
+};
+
+}  // namespace pprof_run

@@ -1,0 +1,145 @@
+"""Every private name of torch that the agent uses, probed for what this version has."""
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import torch
+from torch._C import _autograd, _profiler
+
+PRIVATE_USE = "privateuse1"
+_ACTIVITIES = {"cuda": "CUDA", "xpu": "XPU", "mtia": "MTIA", "hpu": "HPU", PRIVATE_USE: "PrivateUse1"}
+_SILENT = 100  # above every Kineto log level
+
+
+def scope_mask(scopes: Collection[str]) -> int:
+    return sum(1 << int(getattr(_profiler.RecordScope, scope)) for scope in scopes)
+
+
+def backend_name() -> str | None:
+    """The name under which a PrivateUse1 backend has registered."""
+    name: str = torch._C._get_privateuse1_backend_name()
+    return None if name == "privateuseone" else name
+
+
+def device_module(device: str) -> Any:
+    return vars(torch).get(backend_name() or "" if device == PRIVATE_USE else device)
+
+
+def built_for(device: str) -> bool:
+    return bool(getattr(torch._C, f"_has_{device}", False))
+
+
+def on_device_init(device: str, callback: Callable[[], None]) -> None:
+    """Calls back when the program initialises the device, or now if torch cannot tell when that is."""
+    module = device_module(device)
+    if hasattr(module, "_lazy_call"):
+        module._lazy_call(callback)
+    else:
+        callback()
+
+
+def synchronize(device: str) -> None:
+    module = device_module(device)
+    if device == "cuda":
+        # Synchronising a device that the program never used would create a context on it.
+        for index in range(module.device_count()):
+            if torch._C._cuda_hasPrimaryContext(index):
+                module.synchronize(index)
+    elif hasattr(module, "synchronize"):
+        module.synchronize()
+
+
+def _wrap(
+    owner: object,
+    name: str,
+    before: Callable[[], None] = lambda: None,
+    after: Callable[[], None] = lambda: None,
+) -> None:
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    @functools.wraps(original)
+    def wrapper(*arguments: object, **keywords: object) -> object:
+        before()
+        try:
+            result = original(*arguments, **keywords)
+        except BaseException as error:
+            # Leaves this frame out of the program's traceback.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        after()
+        return result
+
+    setattr(owner, name, wrapper)
+
+
+def on_device_module_registered(callback: Callable[[], None]) -> None:
+    _wrap(torch, "_register_device_module", after=callback)
+
+
+def around_programs_profiler(before: Callable[[], None], after: Callable[[], None]) -> None:
+    for module in (torch.autograd, torch.autograd.profiler, vars(torch.autograd).get("profiler_legacy")):
+        for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
+            _wrap(module, name, before=before)
+        for name in ("_disable_profiler", "_disable_profiler_legacy"):
+            _wrap(module, name, after=after)
+
+
+@functools.cache
+def _kineto_log_level() -> ctypes.c_int:
+    try:
+        library = ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so"))
+        return ctypes.c_int.in_dll(library, "_ZN9libkineto6Logger14severityLevel_E")
+    except (OSError, ValueError):
+        return ctypes.c_int()
+
+
+@contextlib.contextmanager
+def _quiet_kineto() -> Iterator[None]:
+    """Keeps Kineto's lines about our windows out of the program's standard error.
+
+    KINETO_LOG_LEVEL would do, but it is read once, and would silence the program's own profiler too.
+    """
+    level = _kineto_log_level()
+    previous, level.value = level.value, _SILENT
+    try:
+        yield
+    finally:
+        if level.value == _SILENT:  # otherwise Kineto has just started up and chosen its level
+            level.value = previous
+
+
+def start_kineto(devices: Collection[str], op_scopes: Collection[str], all_threads: bool) -> None:
+    """With no `op_scopes`, Kineto listens to a scope that only our clock markers use."""
+    options = {"enable_cuda_sync_events": True, "profile_all_threads": all_threads}
+    if not op_scopes and hasattr(_profiler._ExperimentalConfig, "trace_only"):
+        options["trace_only"] = True
+    state = _profiler.ProfilerState.KINETO
+    if PRIVATE_USE in devices:
+        state = getattr(_profiler.ProfilerState, "KINETO_PRIVATEUSE1", state)
+    config = _profiler.ProfilerConfig(
+        state, False, False, False, False, False, _profiler._ExperimentalConfig(**options)
+    )
+    activities = {getattr(_profiler.ProfilerActivity, name) for name in ["CPU", *map(_ACTIVITIES.get, devices)]}
+    scopes = {getattr(_profiler.RecordScope, scope) for scope in op_scopes or ["BUILD_FEATURE"]}
+    with _quiet_kineto():
+        _autograd._prepare_profiler(config, activities)
+    with _quiet_kineto():
+        _autograd._enable_profiler(config, activities, scopes)
+
+
+def observe_ops_on_this_thread(enabled: bool) -> None:
+    _autograd._enable_record_function(enabled)
+
+
+def stop_kineto(save_to: str | None) -> Any:
+    with _quiet_kineto():
+        result = _autograd._disable_profiler()
+        if save_to is not None:
+            result.save(save_to)
+    return result

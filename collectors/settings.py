@@ -1,0 +1,63 @@
+"""What to record, checked and put in the form that the agent reads."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from pprof_run.model.errors import WrongCall
+
+COLLECTORS = ("auto", "native", "kineto")
+ACTIVITIES = ("cpu", "cuda", "xpu", "mtia", "hpu", "privateuse1")
+
+_RECORD_SCOPES = (
+    "FUNCTION",
+    "BACKWARD_FUNCTION",
+    "TORCHSCRIPT_FUNCTION",
+    "KERNEL_FUNCTION_DTYPE",
+    "CUSTOM_CLASS",
+    "BUILD_FEATURE",
+    "LITE_INTERPRETER",
+    "USER_SCOPE",
+    "STATIC_RUNTIME_OP",
+    "STATIC_RUNTIME_MODEL",
+)
+_SCOPES: dict[str, tuple[str, ...]] = {
+    "all": _RECORD_SCOPES,
+    "top": ("USER_SCOPE",),
+    "user": ("USER_SCOPE",),
+    "backward": ("BACKWARD_FUNCTION",),
+    "torchscript": ("TORCHSCRIPT_FUNCTION",),
+    **{scope.lower(): (scope,) for scope in _RECORD_SCOPES},
+}
+
+
+class Settings(NamedTuple):
+    collector: str
+    scopes: list[str]
+    outermost_only: bool
+    ops: bool
+    devices: list[str] | None  # None for whichever the program uses
+
+
+def make_settings(
+    collector: str, scopes: str, activities: str | None, is_backend: Callable[[str], bool]
+) -> Settings:
+    """`is_backend` tells whether a name may be that of the target's PrivateUse1 backend."""
+    scope_names = _split("scope", scopes, list(_SCOPES))
+    record_scopes = {scope for name in scope_names for scope in _SCOPES[name]}
+    outermost_only = "top" in scope_names
+    if outermost_only and record_scopes == {"USER_SCOPE"}:
+        record_scopes = set(_RECORD_SCOPES)
+
+    asked = ["cpu"] if activities is None else _split("activity", activities, ACTIVITIES, is_backend)
+    devices = None if activities is None else [name for name in asked if name != "cpu"]
+    return Settings(collector, sorted(record_scopes), outermost_only, "cpu" in asked, devices)
+
+
+def _split(
+    noun: str, text: str, valid: Sequence[str], also_valid: Callable[[str], bool] = lambda name: False
+) -> list[str]:
+    names = list(dict.fromkeys(text.lower().replace(",", " ").split()))
+    for name in names or [""]:
+        if name not in valid and not (name and also_valid(name)):
+            raise WrongCall(f"unknown {noun} {name!r}. Choose from: {', '.join(valid)}.")
+    return names

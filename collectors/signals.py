@@ -1,0 +1,92 @@
+"""Passes signals sent to pprof-run on to the target, exactly once."""
+
+import contextlib
+import os
+import resource
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from typing import NoReturn
+
+FORWARDED = {
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGALRM,
+}
+# How far apart the deliveries of one broadcast may be.
+_BROADCAST_S = 0.1
+
+_WITNESS = f"""\
+import os, signal
+for number in {sorted(map(int, FORWARDED))}:
+    signal.signal(number, lambda number, frame: os.write(1, bytes([number])))
+signal.pthread_sigmask(signal.SIG_SETMASK, [])
+os.read(0, 1)
+"""
+
+
+class SignalRelay:
+    """Tells a signal sent to pprof-run alone from one sent to its whole group, which the target gets too.
+
+    The signal itself does not say which it is. So an idle witness process sits in the group: what reaches
+    it has reached the target as well, as with Ctrl-C, `timeout` or a scheduler.
+    """
+
+    def __init__(self, target: int, witness_reports: int) -> None:
+        self._target = target
+        self._reports = witness_reports
+        self._seen: set[int] = set()
+
+    def pass_on(self, number: int) -> None:
+        if self._witness_saw(number) and os.getpgid(self._target) == os.getpgrp():
+            # `timeout` signals its child and then the group, which makes two deliveries here.
+            signal.sigtimedwait([number], 0)
+        else:
+            os.kill(self._target, number)
+
+    def _witness_saw(self, number: int) -> bool:
+        deadline = time.monotonic() + _BROADCAST_S
+        while number not in self._seen:
+            if not select.select([self._reports], [], [], max(0, deadline - time.monotonic()))[0]:
+                return False
+            reported = os.read(self._reports, 64)
+            if not reported:
+                return False
+            self._seen.update(reported)
+        self._seen.remove(number)
+        return True
+
+
+@contextlib.contextmanager
+def relay_to(target: int) -> Iterator[SignalRelay]:
+    """The caller has blocked `FORWARDED`, so the witness misses none while it starts."""
+    with subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", _WITNESS],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as witness:
+        assert witness.stdout is not None
+        try:
+            yield SignalRelay(target, witness.stdout.fileno())
+        finally:
+            witness.kill()
+
+
+def end_like(status: int) -> NoReturn:
+    """Exits with the target's status. A negative one is the signal that killed it."""
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the program's core file
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+        os.kill(os.getpid(), -status)
+        status = 128 - status  # a container's first process survives its own signals
+    sys.exit(status)
