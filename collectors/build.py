@@ -77,12 +77,18 @@ def recorder_for(torch: TorchInstall, spare_folder: Path, progress: Progress) ->
 
 def _fingerprint(torch: TorchInstall, compiler: Sequence[str]) -> str:
     """Torch's library stands for its build and its C++ ABI flag, so that no run imports torch to ask."""
-    digest = hashlib.sha256(repr((compiler, _FLAGS, os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION"))).encode())
+    digest = hashlib.sha256(
+        repr((compiler, _FLAGS, os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION"))).encode()
+    )
     folder = Path(torch.torch_folder)
     try:
         digest.update(repr((folder / "lib" / "libtorch_cpu.so").stat().st_size).encode())
         digest.update(repr(Path(compiler[0]).stat().st_mtime_ns).encode())
-        for file in (folder / "version.py", folder / "include/ATen/record_function.h", *sorted(_SOURCES.iterdir())):
+        for file in (
+            folder / "version.py",
+            folder / "include/ATen/record_function.h",
+            *sorted(_SOURCES.iterdir()),
+        ):
             digest.update(file.read_bytes())
     except OSError as error:
         raise BuildFailed(f"{error.filename} cannot be read ({error.strerror})") from error

@@ -53,7 +53,9 @@ class BuildService:
             try:
                 from pprof_run.collectors import build  # slow to import, so not before the target starts
 
-                library, notice = build.recorder_for(build.TorchInstall(**request), self._spool, self._progress)
+                library, notice = build.recorder_for(
+                    build.TorchInstall(**request), self._spool, self._progress
+                )
                 self.notices += [notice] if notice else []
                 self._replies[folder] = {"library": str(library)}
             except Exception as error:  # whatever went wrong, the program is waiting for an answer

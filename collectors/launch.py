@@ -80,7 +80,10 @@ def _spawn(command: Sequence[str], spool: Path, signal_mask: set[int | signal.Si
             list(command),
             {**os.environ, "PYTHONPATH": python_path, layout.SPOOL_VARIABLE: str(spool)},
             setsigmask=signal_mask,
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, and a child would inherit that
+            setsigdef=(
+                signal.SIGPIPE,
+                signal.SIGXFSZ,
+            ),  # Python ignores these, and a child would inherit that
         )
     except OSError as error:
         raise WrongCall(f"cannot run {command[0]}: {error.strerror}.") from error

@@ -32,7 +32,8 @@ _SCOPES: dict[str, tuple[str, ...]] = {
 
 class Settings(NamedTuple):
     collector: str
-    scopes: list[str]
+    scope_names: list[str]  # as the user gave them
+    scopes: list[str]  # torch's RecordScopes
     outermost_only: bool
     ops: bool
     devices: list[str] | None  # None for whichever the program uses
@@ -50,7 +51,7 @@ def make_settings(
 
     asked = ["cpu"] if activities is None else _split("activity", activities, ACTIVITIES, is_backend)
     devices = None if activities is None else [name for name in asked if name != "cpu"]
-    return Settings(collector, sorted(record_scopes), outermost_only, "cpu" in asked, devices)
+    return Settings(collector, scope_names, sorted(record_scopes), outermost_only, "cpu" in asked, devices)
 
 
 def _split(

@@ -65,6 +65,22 @@ class SignalRelay:
 
 
 @contextlib.contextmanager
+def kept_from_new_threads() -> Iterator[None]:
+    """For imports before the launch: a thread that one starts would otherwise take the target's signals."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {*FORWARDED, signal.SIGCHLD})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def allow_interrupt() -> None:
+    """Lets Ctrl-C reach pprof-run again, except one that was meant for the target."""
+    signal.sigtimedwait([signal.SIGINT], 0)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+
+
+@contextlib.contextmanager
 def relay_to(target: int) -> Iterator[SignalRelay]:
     """The caller has blocked `FORWARDED`, so the witness misses none while it starts."""
     with subprocess.Popen(

@@ -38,7 +38,9 @@ class Target(NamedTuple):
         quoted = re.compile(rf"""["']{name}["':]""".encode())
         if self.script and self.script.is_file() and quoted.search(self.script.read_bytes()):
             return True
-        return self._replace(python=self.python or _python_on_path()).find_package(f"torch_{name}") is not None
+        return (
+            self._replace(python=self.python or _python_on_path()).find_package(f"torch_{name}") is not None
+        )
 
 
 def resolve_target(words: Sequence[str], is_module: bool, python: str | None) -> Target:

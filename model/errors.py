@@ -19,3 +19,7 @@ class UnwritableOutput(PprofRunError):
 
 class NothingRecorded(PprofRunError):
     """The program ran, but left nothing to make a trace from."""
+
+
+class CollectorUnavailable(NothingRecorded):
+    """The one that the user insisted on. Unlike a program without torch, this is a failure of ours."""

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from pprof_run.model.columns import NONE, intern
-from pprof_run.model.run import Lane, Process, Run
+from pprof_run.model.run import FIRST_SPARE_ID, Lane, Process, Run
 from pprof_run.model.trace import Events, Flows, Trace
 
 _CORRELATION_ARGUMENT = re.compile(rb'("(?:correlation|wait_on_cuda_event_record_corr_id)":\s*)(\d+)')
-_FIRST_SPARE_PID = 1 << 23  # above any that Linux gives out
 
 
 def merge(traces: Sequence[Trace], same_processes: bool = False) -> Trace:
-    """With `same_processes`, equal pids and tids are one lane. Otherwise a pid that is taken gets a new one."""
+    """With `same_processes`, equal pids and tids are one lane. Otherwise a taken pid is replaced."""
     if len(traces) == 1:
         return traces[0].ordered()
     strings, string_ids = intern([text for trace in traces for text in trace.strings])
@@ -45,7 +44,9 @@ def merge(traces: Sequence[Trace], same_processes: bool = False) -> Trace:
                 arguments=np.where(part.arguments == NONE, NONE, part.arguments + len(arguments)),
             )
         )
-        flows.append(Flows(trace.flows.source + rows, trace.flows.target + rows, new_string[trace.flows.category]))
+        flows.append(
+            Flows(trace.flows.source + rows, trace.flows.target + rows, new_string[trace.flows.category])
+        )
         arguments += _shift_correlations(trace.arguments, correlation_offset)
         rows += len(part)
         correlation_offset += int(part.correlation.max(initial=NONE)) + 1
@@ -58,18 +59,24 @@ def merge(traces: Sequence[Trace], same_processes: bool = False) -> Trace:
         run=_merge_runs([trace.run for trace in traces]),
         arguments=arguments,
         flows=Flows(*map(np.concatenate, zip(*(vars(part).values() for part in flows), strict=True))),
-        metadata={key: value for trace in traces for key, value in trace.metadata.items() if key != "distributedInfo"},
+        metadata={
+            key: value
+            for trace in traces
+            for key, value in trace.metadata.items()
+            if key != "distributedInfo"
+        },
     ).ordered()
 
 
 def _add_processes(known: dict[int, Process], added: Sequence[Process], same: bool) -> dict[int, int]:
     new_pid = {}
     for process in added:
-        pid = process.pid
-        if pid in known and not same:
-            pid = max(*known, *(other.pid for other in added), _FIRST_SPARE_PID) + 1
-        known.setdefault(pid, dataclasses.replace(process, pid=pid))
-        new_pid[process.pid] = pid
+        old_pid = process.pid
+        if old_pid in known and not (same and known[old_pid].device == process.device):
+            spare = max(*known, *(other.pid for other in added), FIRST_SPARE_ID) + 1
+            process = dataclasses.replace(process, pid=spare, original_pid=process.real_pid)
+        known.setdefault(process.pid, process)
+        new_pid[old_pid] = process.pid
     return new_pid
 
 

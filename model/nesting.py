@@ -1,24 +1,20 @@
 """Which events enclose which, computed on whole columns."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from pprof_run.model.columns import NONE, Ints
+from pprof_run.model.columns import NONE, Ints, runs, stable_order
 
 _FOREVER = np.iinfo(np.int64).max
 
 
-@dataclass(frozen=True)
-class Nesting:
-    """A forest over intervals in a trace's order. An interval's descendants directly follow it."""
+class Intervals(NamedTuple):
+    """Given in a trace's order, in which descendants directly follow their ancestor."""
 
-    parent: Ints  # the innermost interval that encloses it, or NONE
-    subtree_end: Ints  # one past its last descendant
-
-
-def nest(lane: Ints, end: Ints) -> Nesting:
-    return Nesting(parents(lane, end), subtree_ends(lane, end))
+    lane: Ints
+    start: Ints
+    end: Ints
 
 
 def parents(lane: Ints, end: Ints) -> Ints:
@@ -39,10 +35,37 @@ def subtree_ends(lane: Ints, end: Ints) -> Ints:
     return nearest
 
 
-def crossed(lane: Ints, start: Ints, end: Ints, subtree_end: Ints) -> Ints:
+def crossed(intervals: Intervals, subtree_end: Ints) -> Ints:
     """The intervals that a later one starts in and outlasts: overlapping kernels, or a scope left open."""
+    lane, start, end = intervals
     following = np.minimum(subtree_end, len(start) - 1)
     return np.flatnonzero((start[following] < end) & (lane[following] == lane) & (following == subtree_end))
+
+
+def enclosing(intervals: Intervals, parent: Ints, wanted: Intervals) -> Ints:
+    """For each wanted interval, the innermost of `intervals` around it on its lane, or NONE."""
+    found = np.full(len(wanted.lane), NONE)
+    by_lane = stable_order(wanted.lane)
+    for stretch in runs(wanted.lane[by_lane]):
+        rows = by_lane[stretch]
+        lane = wanted.lane[rows[0]]
+        first, last = intervals.lane.searchsorted(lane), intervals.lane.searchsorted(lane, "right")
+        begun = intervals.start[first:last].searchsorted(wanted.start[rows], "right")
+        found[rows] = np.where(begun > 0, first + begun - 1, NONE)
+    end_or_forever = np.append(intervals.end, _FOREVER)
+    searching = np.flatnonzero(end_or_forever[found] < wanted.end)
+    while len(searching):
+        found[searching] = parent[found[searching]]
+        searching = searching[end_or_forever[found[searching]] < wanted.end[searching]]
+    return found
+
+
+def roots(parent: Ints) -> Ints:
+    """Each row's furthest ancestor, which is itself where it has no parent."""
+    root = np.where(parent == NONE, np.arange(len(parent)), parent)
+    while not np.array_equal(further := root[root], root):
+        root = further
+    return root
 
 
 def _nearest_reaching(candidate: Ints, end: Ints, needed: Ints) -> Ints:

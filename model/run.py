@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+FIRST_SPARE_ID = 1 << 23  # above any pid or tid that Linux gives out
+
 
 @dataclass(frozen=True)
 class Process:
@@ -13,6 +15,11 @@ class Process:
     device: int | None = None
     peak_rss_bytes: int | None = None
     is_program: bool = True  # False for devices and the profiler's own tracks
+    original_pid: int | None = None  # where `pid` is a stand-in, because two processes had the same one
+
+    @property
+    def real_pid(self) -> int:
+        return self.pid if self.original_pid is None else self.original_pid
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Run:
     start_ns: int | None = None
     end_ns: int | None = None
     exit_status: int | None = None  # negative for a signal
+    scopes: list[str] | None = None  # as given to --scopes
     ops_collected: bool = True
     devices_collected: bool = False
     in_flight: list[InFlight] = field(default_factory=list)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order
 from pprof_run.model.kinds import Kind
+from pprof_run.model.nesting import Intervals
 from pprof_run.model.run import Lane, Process, Run
 
+_ALL = slice(None)
 _DTYPES = {
     "start": np.int64,
     "end": np.int64,
@@ -61,6 +65,12 @@ class Events:
 
     def replace(self, **columns: ArrayLike) -> Events:
         return Events.of(len(self), **{**vars(self), **columns})
+
+    def intervals(self, rows: Ints | slice = _ALL) -> Intervals:
+        return Intervals(self.lane[rows], self.start[rows], self.end[rows])
+
+    def durations(self, rows: Ints) -> Ints:
+        return self.end[rows] - self.start[rows]
 
     def is_any(self, kinds: Iterable[Kind]) -> Mask:
         wanted = np.zeros(len(Kind), bool)
@@ -118,6 +128,14 @@ class Trace:
 
     def with_notices(self, *notices: str) -> Trace:
         return self.with_run(notices=list(dict.fromkeys([*self.run.notices, *notices])))
+
+    def is_named(self, pattern: re.Pattern[str], rows: Ints | slice = _ALL) -> Mask:
+        return np.array([bool(pattern.match(text)) for text in self.strings], bool)[self.events.name[rows]]
+
+    def argument(self, key: str, rows: Ints) -> list[Any]:
+        """The value that each of these events has for an argument, or None."""
+        positions = self.events.arguments[rows].tolist()
+        return values_of(key, [self.arguments[at] if at != NONE else b"{}" for at in positions])
 
     def process_of_lanes(self) -> list[Process]:
         by_pid = {process.pid: process for process in self.processes}

@@ -1,4 +1,4 @@
-"""Decides when each device's tracing starts: when the program initialises it, and never by doing so for it."""
+"""Decides when each device's tracing starts: when the program initialises it, which we never do for it."""
 
 import functools
 import os

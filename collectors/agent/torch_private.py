@@ -125,7 +125,9 @@ def start_kineto(devices: Collection[str], op_scopes: Collection[str], all_threa
     config = _profiler.ProfilerConfig(
         state, False, False, False, False, False, _profiler._ExperimentalConfig(**options)
     )
-    activities = {getattr(_profiler.ProfilerActivity, name) for name in ["CPU", *map(_ACTIVITIES.get, devices)]}
+    activities = {
+        getattr(_profiler.ProfilerActivity, name) for name in ["CPU", *(_ACTIVITIES[d] for d in devices)]
+    }
     scopes = {getattr(_profiler.RecordScope, scope) for scope in op_scopes or ["BUILD_FEATURE"]}
     with _quiet_kineto():
         _autograd._prepare_profiler(config, activities)

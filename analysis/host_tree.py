@@ -1,0 +1,57 @@
+"""How ops and scopes nest on each thread."""
+
+import functools
+
+import numpy as np
+
+from pprof_run.model.columns import NONE, Ints, follow, sum_by
+from pprof_run.model.kinds import HOST_RANGES, Kind
+from pprof_run.model.nesting import Intervals, crossed, enclosing, parents, subtree_ends
+from pprof_run.model.trace import Events
+
+# Ops and runtime calls may be timed by different clocks, which agree to within this.
+_CLOCK_SLACK_NS = 500
+
+
+class HostTree:
+    """Its nodes are the ops and scopes in the trace's order, so a node's descendants directly follow it."""
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+        self.rows = events.rows_of(*HOST_RANGES)
+        self.intervals = events.intervals(self.rows)
+        self.is_op = events.kind[self.rows] == Kind.OP
+        self.parent = parents(self.intervals.lane, self.intervals.end)
+        self.subtree_end = subtree_ends(self.intervals.lane, self.intervals.end)
+
+    @functools.cached_property
+    def self_ns(self) -> Ints:
+        """Where two nodes overlap without nesting, the shared time is the later one's."""
+        length = self.intervals.end - self.intervals.start
+        cut = crossed(self.intervals, self.subtree_end)
+        length[cut] = self.intervals.start[self.subtree_end[cut]] - self.intervals.start[cut]
+        # The roots' parent, NONE, lands in the spare last place.
+        return length - sum_by(self.parent, length, len(length) + 1)[:-1]
+
+    def with_descendants(self, values: Ints) -> Ints:
+        running = np.concatenate([[0], np.cumsum(values)])
+        totals: Ints = running[self.subtree_end] - running[:-1]
+        return totals
+
+    def around(self, rows: Ints) -> Ints:
+        """The innermost node around each of these host events, or NONE."""
+        lane, start, end = self._events.intervals(rows)
+        slack = np.minimum((end - start) // 2, _CLOCK_SLACK_NS)
+        return enclosing(self.intervals, self.parent, Intervals(lane, start + slack, end - slack))
+
+    def outermost_op(self, nodes: Ints) -> Ints:
+        """Among each node and its ancestors, or NONE."""
+        found = np.full(len(nodes), NONE)
+        is_op = np.append(self.is_op, False)
+        while (nodes != NONE).any():
+            found = np.where(is_op[nodes], nodes, found)
+            nodes = np.where(nodes == NONE, NONE, self.parent[nodes])
+        return found
+
+    def names(self, nodes: Ints) -> Ints:
+        return follow(self._events.name, follow(self.rows, nodes))

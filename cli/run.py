@@ -1,0 +1,172 @@
+"""The `pprof-run` command."""
+
+import contextlib
+import importlib
+import shlex
+import shutil
+from pathlib import Path
+
+import click
+
+from pprof_run.cli.outputs import Output, check_outputs, output_path, parse_exports, write_outputs
+from pprof_run.cli.terminal import exit_on_error, progress, say
+from pprof_run.collectors import signals
+from pprof_run.collectors.launch import create_spool, run_target
+from pprof_run.collectors.settings import COLLECTORS, make_settings
+from pprof_run.collectors.target import Target, resolve_target
+from pprof_run.exporters.registry import find_exporter
+from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, PprofRunError
+
+
+@click.command(
+    "pprof-run", context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]}
+)
+@click.argument("words", metavar="SCRIPT.py|-m MODULE|COMMAND [ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@click.option("-m", "is_module", is_flag=True, help="The target is a module, as with python -m.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="PATH",
+    default="trace.json",
+    show_default=True,
+    help="The Chrome trace. .gz compresses; {host}, {pid} and {rank} expand.",
+)
+@click.option(
+    "--export",
+    "exports",
+    metavar="NAME[=PATH]",
+    multiple=True,
+    help="One more output: chrome, table, csv, json or a plug-in's.",
+)
+@click.option("-q", "--quiet", is_flag=True, help="Print no table. Notices still print.")
+@click.option(
+    "--activities",
+    metavar="LIST",
+    help="cpu, cuda, xpu, mtia, hpu, privateuse1 or its registered name.  "
+    "[default: cpu and the devices that the program uses]",
+)
+@click.option(
+    "--scopes",
+    metavar="LIST",
+    default="all",
+    show_default=True,
+    help="all, user, function, backward, torchscript or another RecordScope. "
+    "top keeps user scopes and outermost ops.",
+)
+@click.option(
+    "--collector",
+    type=click.Choice(COLLECTORS),
+    default="auto",
+    show_default=True,
+    help="What records the ops.",
+)
+@click.option(
+    "--python", metavar="PATH", help="The interpreter for a script or module.  [default: the one on PATH]"
+)
+@click.option(
+    "--spool-dir",
+    metavar="PATH",
+    type=Path,
+    help="Where records wait during the run.  [default: the temporary folder]",
+)
+@click.version_option(package_name="pprof-run")
+def main(
+    words: tuple[str, ...],
+    is_module: bool,
+    output: str,
+    exports: tuple[str, ...],
+    quiet: bool,
+    activities: str | None,
+    scopes: str,
+    collector: str,
+    python: str | None,
+    spool_dir: Path | None,
+) -> None:
+    """Run a PyTorch program unmodified, write its trace and print a summary.
+
+    Everything after the target belongs to the target.
+    """
+    with exit_on_error():
+        target = resolve_target(words, is_module, python)
+        settings = make_settings(collector, scopes, activities, target.may_register_backend)
+        trace = Output("chrome", output_path(output))
+        with signals.kept_from_new_threads():
+            outputs = list(dict.fromkeys([trace, *parse_exports(exports, trace.path or Path("trace.json"))]))
+        check_outputs(outputs, [target.script] if target.script else [])
+        spool = create_spool(spool_dir)
+        try:
+            if collector == "native" and settings.ops:
+                _require_recorder(target, spool)
+            status = run_target(target.command, settings, spool, progress, meanwhile=_preload)
+        except (PprofRunError, KeyboardInterrupt):
+            shutil.rmtree(spool, ignore_errors=True)
+            raise
+    succeeded = _deliver(spool, outputs, quiet)
+    signals.end_like(status or (0 if succeeded else 1))
+
+
+def _require_recorder(target: Target, spool: Path) -> None:
+    """Finds out before the job runs, and not after, that it would go unrecorded."""
+    from pprof_run.collectors import build
+
+    try:
+        build.find_compiler()
+        if target.python and (torch_folder := target.find_package("torch")):
+            build.recorder_for(build.TorchInstall(target.python, torch_folder), spool, progress)
+    except build.BuildFailed as error:
+        raise build.BuildFailed(
+            f"the native recorder cannot be built: {error}. Try --collector auto."
+        ) from error
+
+
+def _preload() -> None:
+    """Imports what the export needs while the target runs."""
+    for module in (
+        "xopen",
+        "pprof_run.readers.spool",
+        "pprof_run.exporters.chrome",
+        "pprof_run.exporters.table",
+    ):
+        importlib.import_module(module)
+
+
+def _deliver(spool: Path, outputs: list[Output], quiet: bool) -> bool:
+    """Whatever goes wrong here, the target's exit status and the recording must both survive it."""
+    try:
+        signals.allow_interrupt()
+        succeeded = _export(spool, outputs, quiet)
+    except NothingRecorded as error:
+        say(str(error))
+        shutil.rmtree(spool, ignore_errors=True)
+        return not isinstance(error, CollectorUnavailable)
+    except (Exception, KeyboardInterrupt) as error:
+        say(str(error) if isinstance(error, PprofRunError) else f"the export stopped ({error!r}).")
+        succeeded = False
+    if succeeded:
+        shutil.rmtree(spool, ignore_errors=True)
+    elif spool.exists():
+        say(f"the recording is kept. Try: pprof-summary {shlex.quote(str(spool))} --export chrome=PATH")
+    return succeeded
+
+
+def _export(spool: Path, outputs: list[Output], quiet: bool) -> bool:
+    from pprof_run.exporters.report import Report
+    from pprof_run.readers.spool import read_spool
+
+    with progress("Reading the recording"):
+        report = Report(read_spool(spool))
+    written = write_outputs(report, outputs)
+    with progress("Summarising"):
+        notices = report.summary.notices
+    if quiet:
+        for notice in notices:
+            say(notice)
+        return written == outputs
+    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as standard_error:
+        standard_error.write(b"\n")
+        find_exporter("table").write(report, standard_error)
+        standard_error.write(b"\n")
+    if paths := [str(output.path) for output in written if output.path]:
+        viewer = " (the timeline opens at ui.perfetto.dev)" if outputs[0] in written else ""
+        say(f"wrote {', '.join(paths)}{viewer}")
+    return written == outputs

@@ -1,0 +1,82 @@
+"""The `pprof-summary` command."""
+
+import re
+import sys
+from pathlib import Path
+
+import click
+
+from pprof_run.cli.outputs import Output, check_outputs, parse_exports, write_outputs
+from pprof_run.cli.terminal import exit_on_error, progress, say
+from pprof_run.exporters.view import BY_KEYS, View
+
+
+def _regex(context: click.Context, parameter: click.Parameter, text: str | None) -> re.Pattern[str] | None:
+    try:
+        return None if text is None else re.compile(text)
+    except re.error as error:
+        raise click.BadParameter(f"{text!r} is not a regular expression ({error}).") from error
+
+
+@click.command("pprof-summary", context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument(
+    "traces", metavar="TRACE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False)
+)
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(["table", "csv", "json"]),
+    help="What standard output gets.  [default: table]",
+)
+@click.option(
+    "--export",
+    "exports",
+    metavar="NAME[=PATH]",
+    multiple=True,
+    help="One more output: chrome, table, csv, json or a plug-in's. A PATH of - is standard output.",
+)
+@click.option("--by", type=click.Choice(BY_KEYS), help="The rows of the table or CSV.")
+@click.option(
+    "--sort", metavar="COLUMN", help="Order the rows by a column, such as calls or device_total_ns."
+)
+@click.option("--top", metavar="N", type=click.IntRange(min=1), help="Keep the first N rows.")
+@click.option(
+    "--filter", "pattern", metavar="REGEX", callback=_regex, help="Keep the rows with a matching name."
+)
+@click.version_option(package_name="pprof-run")
+def main(
+    traces: tuple[Path, ...],
+    format_name: str | None,
+    exports: tuple[str, ...],
+    by: str | None,
+    sort: str | None,
+    top: int | None,
+    pattern: re.Pattern[str] | None,
+) -> None:
+    """Explain a trace from pprof-run or torch.profiler.
+
+    A TRACE is a file, plain or compressed, a folder of them, or a spool that pprof-run left.
+    """
+    from pprof_run.exporters.report import Report, check_view
+    from pprof_run.readers.inputs import files_in, read_traces
+
+    with exit_on_error():
+        view = View(by, sort, top, pattern)
+        check_view(view)
+        outputs = parse_exports(exports, traces[0].resolve() if traces[0].is_dir() else traces[0])
+        if format_name or all(output.path for output in outputs):
+            outputs.append(Output(format_name or "table", None))
+        outputs = list(dict.fromkeys(outputs))
+        check_outputs(outputs, [file for trace in traces for file in files_in(trace)])
+        report = Report(read_traces(traces, progress), view)
+
+    with progress("Summarising"):
+        notices = report.summary.notices
+    written = write_outputs(report, outputs)
+    if Output("table", None) not in outputs:
+        for notice in notices:
+            say(notice)
+    for output in written:
+        if output.path:
+            say(f"wrote {output.path}")
+    sys.exit(0 if written == outputs else 1)

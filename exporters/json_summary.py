@@ -1,0 +1,44 @@
+"""The summary as JSON. See docs/reference.md."""
+
+from typing import BinaryIO
+
+import orjson
+
+from pprof_run.exporters.report import Report
+
+extension = ".summary.json"
+
+VERSION = 1
+
+
+def write(report: Report, file: BinaryIO) -> None:
+    summary, run, steps = report.summary, report.summary.run, report.summary.steps
+    content = {
+        "version": VERSION,
+        "collector": run.collector,
+        "run": {
+            "command": run.command,
+            "torch_version": run.torch_version,
+            "exit_status": run.exit_status,
+            "scopes": run.scopes,
+            "wall_ns": summary.wall_ns,
+            "events": summary.events,
+        },
+        "ops": report.rows("op"),
+        "scopes": report.rows("scope"),
+        "kernels": report.rows("kernel"),
+        "devices": summary.devices,
+        "syncs": report.rows("sync"),
+        "sync_events": summary.sync_events,
+        "steps": None
+        if steps is None
+        else {"count": len(steps), "median_ns": steps.median_ns, "slowest": steps.slowest},
+        "memory": None,
+        "processes": summary.processes,
+        "in_flight": run.in_flight,
+        "findings": None,
+        "notices": summary.notices,
+    }
+    if report.view.by is not None:
+        content["rows"] = report.rows(report.view.by)
+    file.write(orjson.dumps(content, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))

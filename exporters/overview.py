@@ -1,0 +1,85 @@
+"""The lines that open the table: what ran, its steps and its devices."""
+
+import shlex
+import signal
+from collections import Counter
+from collections.abc import Iterator
+
+from pprof_run.analysis.summary import Summary
+from pprof_run.model.text import count_of, duration_text, size_text
+
+_MOST_LISTED = 4
+
+
+def overview(summary: Summary) -> Iterator[tuple[str, str]]:
+    """Pairs of a label and its text."""
+    if summary.run.command:
+        yield "Program", shlex.join(summary.run.command)
+    yield "Run", _run(summary)
+    yield "Recorded", _recorded(summary)
+    yield "Steps", _steps(summary)
+    yield from (("Device" if position == 0 else "", text) for position, text in enumerate(_devices(summary)))
+    if summary.sync_events:
+        yield "Sync events", ", ".join(f"{count:,} {kind}" for kind, count in summary.sync_events.items())
+    if in_flight := Counter(event.name for event in summary.run.in_flight):
+        more = len(in_flight) - _MOST_LISTED
+        yield (
+            "In flight",
+            ", ".join(list(in_flight)[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else ""),
+        )
+
+
+def _run(summary: Summary) -> str:
+    parts, status = [duration_text(summary.wall_ns)], summary.run.exit_status
+    if status is not None:
+        names = {int(number): number.name for number in signal.Signals}
+        parts.append(
+            f"exit status {status}" if status >= 0 else f"killed by {names.get(-status, f'signal {-status}')}"
+        )
+    if len(summary.processes) > 1:
+        parts.append(count_of(len(summary.processes), "process", "processes"))
+    if peaks := [process.peak_rss_bytes for process in summary.processes if process.peak_rss_bytes]:
+        parts.append(
+            f"peak memory {size_text(max(peaks))}" + (" in one" if len(summary.processes) > 1 else "")
+        )
+    return ", ".join(parts)
+
+
+def _recorded(summary: Summary) -> str:
+    run, parts = summary.run, [count_of(summary.events, "event")]
+    if run.scopes and run.scopes != ["all"]:
+        parts.append(f"only --scopes={','.join(run.scopes)}")
+    if not run.ops_collected:
+        parts.append("ops not collected")
+    if run.collector:
+        parts.append(f"{run.collector} collector, torch {run.torch_version}")
+    return ", ".join(parts)
+
+
+def _steps(summary: Summary) -> str:
+    steps = summary.steps
+    if steps is None:
+        return "not collected"
+    if steps.median_ns is None or steps.slowest is None:
+        return "none found (no ProfilerStep range and no optimizer step)"
+    if len(steps) == 1:
+        return f"1, of {duration_text(steps.median_ns)}"
+    text = f"{len(steps):,}, median {duration_text(steps.median_ns)}"
+    text += f", slowest {duration_text(int(steps.durations[steps.slowest]))} (step {steps.slowest})"
+    apart = [f"{steps.steady.start} warm-up"] * bool(steps.steady.start) + ["a stub"] * (
+        steps.steady.stop < len(steps)
+    )
+    return text + (f", without {' and '.join(apart)}" if apart else "")
+
+
+def _devices(summary: Summary) -> Iterator[str]:
+    if not summary.devices:
+        yield "not collected" if summary.devices is None else "did no work"
+        return
+    several_ranks = len({row.rank for row in summary.devices}) > 1
+    for row in summary.devices[:_MOST_LISTED]:
+        share = f" ({row.busy_ns / row.span_ns:.0%})" if row.span_ns else ""
+        name = f"{row.device} of rank {row.rank}" if several_ranks and row.rank is not None else row.device
+        yield f"{name}: busy {duration_text(row.busy_ns)} of {duration_text(row.span_ns)}{share}"
+    if len(summary.devices) > _MOST_LISTED:
+        yield f"and {len(summary.devices) - _MOST_LISTED:,} more, listed by --format json"

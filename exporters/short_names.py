@@ -1,0 +1,79 @@
+"""Shortens names to a column's width, keeping the parts that tell one from another."""
+
+import re
+
+from rich.cells import cell_len
+
+_NAMESPACES = re.compile(r"(?:\b\w+::)+")
+_WORD = re.compile(r"[A-Za-z_]\w*")
+_MANGLED_LENGTH = re.compile(r"\d+")
+# What a kernel's template arguments say about types and plumbing, as opposed to what it computes.
+_PLUMBING = re.compile(
+    r"(?i)(void|bool|char|short|int|long|float|double|unsigned|signed|const|true|false|auto|operator|lambda|"
+    r"_*(nv_|hip_)?(b?float|half)\w*|u?int\d+_t|complex|array|tuple|\w*offsetcalculator|(load|store)with\w+|"
+    r"tensoriterator\w*|scalar|gpu_kernel\w*|[ab]?u?(bi)?naryfunctor|reduceop|func_wrapper_t|"
+    r"tensorlist\w*metadata|optype|.)$"
+)
+_BACKWARD_NODE = "autograd::engine::evaluate_function: "
+
+
+def short_kernel_name(name: str, width: int) -> str:
+    """`void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>, ...>(int, ...)`
+    becomes `vectorized_elementwise_kernel<FillFunctor>`."""
+    if cell_len(name) <= width:
+        return name
+    if name.startswith("_Z"):
+        return elide("::".join(_mangled_words(name)) or name, width)
+    plain = _NAMESPACES.sub("", name.replace("(anonymous namespace)::", "").removeprefix("void "))
+    function = (
+        re.split(r"[<(]", plain, maxsplit=1)[0].split(" ")[-1] if "<" in plain or "(" in plain else plain
+    )
+    after = plain.partition(function)[2] if function else ""
+    arguments = _template_arguments(after)
+    details = [word for word in dict.fromkeys(_WORD.findall(arguments)) if not _PLUMBING.match(word)]
+    if not details or cell_len(function + arguments) <= width:
+        # Variants of one kernel differ only in their arguments.
+        return elide(function + arguments if cell_len(function) + 8 < width else function or name, width)
+    # Of a generic kernel, the functor says more than the kernel's own name.
+    function = elide(function, max(width - len(details[0]) - 2, width // 3))
+    room = width - cell_len(function) - 2
+    while len(details) > 1 and len(", ".join(details)) > room:
+        details.pop()
+    return f"{function}<{elide(', '.join(details), room)}>"
+
+
+def short_op_name(name: str, width: int) -> str:
+    if cell_len(name) > width and name.startswith(_BACKWARD_NODE):
+        name = "autograd: " + name.removeprefix(_BACKWARD_NODE)
+    return elide(name, width)
+
+
+def elide(text: str, width: int) -> str:
+    """Cuts the middle: names in one family differ at either end."""
+    if cell_len(text) <= width:
+        return text
+    kept = max(min(width, len(text)) - 1, 0)
+    while True:
+        tail = kept // 3
+        short = text[: kept - tail] + "…" + text[len(text) - tail :]
+        if cell_len(short) <= width or not kept:
+            return short
+        kept -= 1
+
+
+def _template_arguments(text: str) -> str:
+    depth = 0
+    for position, character in enumerate(text if text.startswith("<") else ""):
+        depth += (character == "<") - (character == ">")
+        if not depth:
+            return text[: position + 1]
+    return ""
+
+
+def _mangled_words(name: str) -> list[str]:
+    """The identifiers that open a C++ name which the profiler could not demangle."""
+    words, position = [], len(name) - len(name.lstrip("_ZNL"))
+    while length := _MANGLED_LENGTH.match(name, position):
+        position = length.end() + int(length[0])
+        words.append(name[length.end() : position])
+    return [word for word in words if not word.startswith("_GLOBAL__N")]

@@ -1,0 +1,13 @@
+"""The user's choice of rows."""
+
+import re
+from typing import NamedTuple
+
+BY_KEYS = ("op", "scope", "kernel", "sync", "step", "thread")
+
+
+class View(NamedTuple):
+    by: str | None = None
+    sort: str | None = None
+    top: int | None = None
+    filter: re.Pattern[str] | None = None

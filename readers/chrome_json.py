@@ -1,0 +1,114 @@
+"""Decodes a Chrome trace file into plain columns, with exact times."""
+
+import json
+import re
+import zlib
+from collections.abc import Sequence
+from decimal import Decimal
+from lzma import LZMAError
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from xopen import xopen
+
+from pprof_run.model.columns import Ints
+from pprof_run.model.errors import UnreadableTrace
+from pprof_run.model.text import count_of
+
+_EXACT_IN_A_FLOAT_US = 2.0**43  # above this, a float cannot hold three decimals
+_LATEST_US = 2.0**63 / 1000
+_KINETOS_NAME = re.compile(r'(?<="name": ")(.*["\\\x00-\x1f].*?)(?=",\s*"pid")')
+
+
+class NotATrace(UnreadableTrace):
+    """The file is something else altogether, as opposed to a damaged trace."""
+
+
+class Entry(msgspec.Struct, gc=False):
+    ph: str
+    cat: str = ""
+    name: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: msgspec.Raw = msgspec.Raw(b"0")
+    dur: msgspec.Raw = msgspec.Raw(b"0")
+    id: int | str = 0
+    args: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+Entries = NDArray[np.object_]
+
+
+class Document(NamedTuple):
+    entries: Entries
+    metadata: dict[str, Any]
+    notices: list[str]
+
+
+def column(entries: Entries, field: str) -> list[Any]:
+    return list(map(attrgetter(field), entries))
+
+
+def nanoseconds(microseconds: Sequence[msgspec.Raw]) -> Ints:
+    """Multiplying a parsed float by 1000 is off by a nanosecond for a quarter of real timestamps."""
+    text = b"[%b]" % b",".join(microseconds)
+    values = np.array(msgspec.json.decode(text, type=list[float], strict=False), np.float64)
+    largest = np.abs(values).max(initial=0)
+    if not largest < _LATEST_US:
+        raise msgspec.ValidationError(f"{largest:g} is not a time in microseconds")
+    if largest >= _EXACT_IN_A_FLOAT_US and b"." in text:
+        return np.array(np.array(msgspec.json.decode(text, type=list[Decimal]), object) * 1000, np.int64)
+    whole = np.floor(values)
+    result: Ints = whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
+    return result
+
+
+def read_document(path: Path) -> Document:
+    text = _read_text(path)
+    if not re.match(r"\s*[\[{]", text):
+        raise NotATrace(f"{path} is not a trace: it is {'not JSON' if text.strip() else 'empty'}.")
+    try:
+        return _decode(path, text, [])
+    except msgspec.DecodeError:
+        # torch writes a scope's name as it is, quotes and all.
+        text, repaired = _KINETOS_NAME.subn(lambda name: json.dumps(name[0])[1:-1], text)
+        if not repaired:
+            raise
+    return _decode(
+        path, text, [f"{count_of(repaired, 'name')} that made the file invalid JSON had to be escaped."]
+    )
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with xopen(path, "rb", threads=0) as file:
+            data = file.read()
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise NotATrace(
+            f"{path} is not a trace: byte {error.start:,} is not {error.encoding} text."
+        ) from error
+    except (OSError, EOFError, ImportError, zlib.error, LZMAError) as error:
+        raise UnreadableTrace(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def _decode(path: Path, text: str, notices: list[str]) -> Document:
+    keys: dict[str, msgspec.Raw] = {}
+    events: str | msgspec.Raw = text
+    if re.match(r"\s*\{", text):
+        keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        if "traceEvents" not in keys:
+            raise NotATrace(f"{path} is not a trace: it is JSON with no traceEvents.")
+        events = keys.pop("traceEvents")
+    try:
+        entries = msgspec.json.decode(events, type=list[Entry])
+    except msgspec.ValidationError as error:
+        if events is text:
+            raise NotATrace(f"{path} is not a trace: it is a list, but not of events ({error}).") from error
+        raise
+    metadata = {key: msgspec.json.decode(value) for key, value in keys.items()}
+    return Document(np.fromiter(entries, object, len(entries)), metadata, notices)

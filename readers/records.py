@@ -1,0 +1,147 @@
+"""Decodes what the native recorder wrote in one process. See docs/formats.md."""
+
+import errno
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pprof_run.collectors.agent import layout
+from pprof_run.model.columns import Ints, intern
+from pprof_run.model.kinds import OP_CATEGORY, SCOPE_CATEGORY, Kind
+from pprof_run.model.run import InFlight, Lane, Process, Run
+from pprof_run.model.trace import Events, Trace
+
+_HEADER = np.dtype([("tid", "<u4"), ("pthread_id", "<u4"), ("thread_name", "S24")])
+_RECORD = np.dtype([("ticks", "<i8"), ("value", "<u4"), ("head", "<u4")])
+_STATUS = np.dtype([("ticks", "<i8"), ("run_ns", "<i8"), ("error", "<i8")])
+_TAG_SHIFT = 24
+_OPERAND_MASK = (1 << _TAG_SHIFT) - 1
+_USER_SCOPE, _LATE_END, _TEXT, _CLOCK = 8, 64, 65, 66
+_TEXT_BYTES = 12
+_STILL_OPEN = 0xFFFFFFFF
+_NO_END = -1
+
+
+@dataclass(frozen=True)
+class Clock:
+    ticks: int
+    epoch_ns: int
+    ns_per_tick: float
+
+    def to_ns(self, ticks: ArrayLike) -> Ints:
+        elapsed: Ints = ((np.asarray(ticks, np.int64) - self.ticks) * self.ns_per_tick).astype(np.int64)
+        return elapsed + self.epoch_ns
+
+
+@dataclass(frozen=True)
+class Recording:
+    trace: Trace
+    clock: Clock
+    tids_by_pthread_id: dict[int, int]
+
+
+class _Stream:
+    def __init__(self, chunks: Sequence[Path]) -> None:
+        self.header = np.fromfile(chunks[0], _HEADER, 1)[0]
+        records = np.concatenate([np.fromfile(chunk, _RECORD, offset=_HEADER.itemsize) for chunk in chunks])
+        tag = (records["head"] >> _TAG_SHIFT).astype(np.uint8)
+        self.late_ends, self.clock_readings = records[tag == _LATE_END], records[tag == _CLOCK]
+        self.names = _texts(records[tag == _TEXT])
+        self.indexes = np.flatnonzero((tag > 0) & (tag < _LATE_END))
+        self.is_scope = tag[self.indexes] == _USER_SCOPE
+        self.name = records["head"][self.indexes] & _OPERAND_MASK
+        self.start, duration = records["ticks"][self.indexes], records["value"][self.indexes]
+        self.end = np.where(duration == _STILL_OPEN, _NO_END, self.start + duration)
+
+
+def read_records(folder: Path, process: Process, origin_ns: int, gone_ns: int | None) -> Recording:
+    """`gone_ns` is when the process was last known to live, which is where its open events end."""
+    status = np.fromfile(folder / layout.STATUS, _STATUS, 1)[0]
+    streams = _read_streams(folder)
+    clock = _fit_clock(status, list(streams.values()), origin_ns)
+    tids, lane_of_stream = intern([int(stream.header["tid"]) for stream in streams.values()])
+    strings, string_ids = intern(
+        [OP_CATEGORY, SCOPE_CATEGORY, *(n for s in streams.values() for n in s.names)]
+    )
+    last_ticks = max((max(s.start.max(initial=0), s.end.max(initial=0)) for s in streams.values()), default=0)
+    last_ns = int(clock.to_ns(max(last_ticks, clock.ticks)))
+    open_until = last_ns if status["error"] or gone_ns is None else max(last_ns, gone_ns)
+
+    parts, in_flight, first_name = [], [], 2
+    for stream, lane in zip(streams.values(), lane_of_stream, strict=True):
+        name = string_ids[first_name : first_name + len(stream.names)][stream.name]
+        first_name += len(stream.names)
+        is_open = stream.end == _NO_END
+        in_flight += [InFlight(strings[position], process.pid) for position in name[is_open]]
+        parts.append(
+            Events.of(
+                len(name),
+                start=clock.to_ns(stream.start),
+                end=np.where(is_open, open_until, clock.to_ns(stream.end)),
+                lane=lane,
+                kind=np.where(stream.is_scope, np.int8(Kind.SCOPE), np.int8(Kind.OP)),
+                name=name,
+                category=stream.is_scope,
+            )
+        )
+
+    headers = [stream.header for stream in streams.values()]
+    names = {int(header["tid"]): header["thread_name"].decode(errors="replace") for header in headers}
+    lanes = [Lane(process.pid, tid, "main thread" if tid == process.pid else names[tid]) for tid in tids]
+    run = (
+        Run(notices=[_why_stopped(int(status["error"]), process)])
+        if status["error"]
+        else Run(in_flight=in_flight)
+    )
+    trace = Trace(Events.concatenate(parts), strings, lanes, [process], run)
+    return Recording(trace, clock, {int(header["pthread_id"]): int(header["tid"]) for header in headers})
+
+
+def _read_streams(folder: Path) -> dict[int, _Stream]:
+    chunks: dict[int, dict[int, Path]] = defaultdict(dict)
+    for path in folder.glob(f"*{layout.CHUNK_SUFFIX}"):
+        if path.stat().st_size:  # otherwise the process died while making it
+            number, position = map(int, path.stem.split("."))
+            chunks[number][position] = path
+    streams = {
+        number: _Stream([chunks[number][position] for position in range(len(chunks[number]))])
+        for number in sorted(chunks)
+    }
+    late = np.concatenate([np.empty(0, _RECORD), *(stream.late_ends for stream in streams.values())])
+    for number in np.unique(late["head"] & _OPERAND_MASK).tolist():
+        ends, stream = late[late["head"] & _OPERAND_MASK == number], streams[number]
+        # A process that is still running may have ended an event that began after its stream was read.
+        ends = ends[ends["value"] <= stream.indexes.max(initial=-1)]
+        stream.end[stream.indexes.searchsorted(ends["value"])] = ends["ticks"]
+    return streams
+
+
+def _texts(records: NDArray[np.void]) -> list[str]:
+    pieces = records.view(np.uint8).reshape(-1, _RECORD.itemsize)[:, :_TEXT_BYTES]
+    ends = (np.flatnonzero(pieces[:, -1] == 0) + 1) * _TEXT_BYTES
+    joined = pieces.tobytes()
+    return [
+        joined[start:end].rstrip(b"\0").decode(errors="backslashreplace")
+        for start, end in zip([0, *ends.tolist()], ends.tolist(), strict=False)
+    ]
+
+
+def _fit_clock(status: np.void, streams: Sequence[_Stream], origin_ns: int) -> Clock:
+    ticks, run_ns = int(status["ticks"]), int(status["run_ns"])
+    readings = np.concatenate([np.empty(0, _RECORD), *(stream.clock_readings for stream in streams)])
+    if not len(readings):
+        return Clock(ticks, origin_ns + run_ns, 1.0)
+    last = readings[readings["ticks"].argmax()]
+    last_run_ns = (int(last["head"]) & _OPERAND_MASK) << 32 | int(last["value"])
+    return Clock(ticks, origin_ns + run_ns, (last_run_ns - run_ns) / (int(last["ticks"]) - ticks))
+
+
+def _why_stopped(error: int, process: Process) -> str:
+    remedy = " Give the spool more room with --spool-dir." if error in (errno.ENOSPC, errno.EDQUOT) else ""
+    cause = os.strerror(error)
+    return f"Recording stopped early in process {process.pid} ({cause}), so later ops are missing.{remedy}"

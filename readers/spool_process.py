@@ -1,0 +1,97 @@
+"""Joins one process's part of a spool: its log, its records and Kineto's windows."""
+
+from typing import NamedTuple
+
+from pprof_run.collectors.agent import layout
+from pprof_run.model.errors import UnreadableTrace
+from pprof_run.model.merge import merge
+from pprof_run.model.run import Process
+from pprof_run.model.text import count_of
+from pprof_run.model.trace import Events, Trace
+from pprof_run.readers import spool_files as files
+from pprof_run.readers.records import Recording, read_records
+from pprof_run.readers.window import outermost_ops_only, read_window
+
+_NO_CUDA_RECORDS = (
+    "the driver gave Kineto no records. Stop any other tool that holds CUPTI (Nsight, DCGM's profiling "
+    "metrics), and check that the driver is as new as torch's CUDA and allows profiling."
+)
+_NO_PLUG_IN = "Kineto gave no records for it. Install a build of its backend that has a Kineto plug-in."
+
+
+class ProcessPart(NamedTuple):
+    trace: Trace
+    devices: set[str]  # those that the process used or that gave records, under all their names
+    ops_collected: bool
+
+
+def read_process(
+    log: files.Log, introduction: files.Introduction, manifest: files.Manifest, outcome: files.Outcome | None
+) -> ProcessPart:
+    exit_entry = log.first(files.Exit)
+    sampled_peak = outcome.peak_rss_bytes.get(log.folder.name) if outcome else None
+    process = Process(
+        pid=introduction.pid,
+        name=introduction.program + (" (forked)" if introduction.forked else ""),
+        rank=introduction.rank,
+        peak_rss_bytes=exit_entry.peak_rss_bytes if exit_entry else sampled_peak,
+    )
+    gone_ns = manifest.to_epoch(exit_entry.monotonic_ns) if exit_entry else None
+    if gone_ns is None and outcome and outcome.pid == process.pid:
+        gone_ns = manifest.to_epoch(outcome.end_monotonic_ns)
+
+    recording = None
+    if (log.folder / layout.STATUS).exists():
+        recording = read_records(log.folder, process, manifest.origin_epoch_ns, gone_ns)
+    windows, traced, notices = _read_windows(log, process, recording)
+    trace = merge([recording.trace if recording else Trace(Events.of(0), [], [], [process]), *windows], True)
+    if manifest.outermost_only and manifest.ops and not recording:
+        trace = outermost_ops_only(trace)
+        notices.append("Kineto cannot skip nested ops, so --scopes=top was applied after recording them all.")
+
+    used = log.all(files.DeviceUsed)
+    backends = {entry.backend for entry in used if entry.device == "privateuse1" and entry.backend}
+    if log.damaged_lines:
+        notices.append(
+            f"{count_of(log.damaged_lines, 'line')} of the log of process {process.pid} could not be read."
+        )
+    if outcome and log.folder.name in outcome.still_running and not exit_entry and len(trace.events):
+        notices.append(f"Process {process.pid} outlived the program, and its later ops are missing.")
+    trace = trace.with_notices(*(entry.text for entry in log.all(files.Notice)), *notices)
+    return ProcessPart(
+        trace.with_run(devices_collected=bool(traced)),
+        devices=traced | backends | {entry.device for entry in used},
+        ops_collected=bool(recording or windows),
+    )
+
+
+def _read_windows(
+    log: files.Log, process: Process, recording: Recording | None
+) -> tuple[list[Trace], set[str], list[str]]:
+    """The windows, the devices that gave records, and notices."""
+    saved = {entry.window: entry for entry in log.all(files.WindowSaved)}
+    windows, notices = [], []
+    traced: set[str] = set()
+    silent: set[str] = set()
+    for opened in log.all(files.WindowOpened):
+        lost = (
+            f"{'Ops' if opened.ops else 'Device events'} that Kineto held for process {process.pid} were lost"
+        )
+        if opened.window not in saved:
+            notices.append(f"{lost}: it ended before they could be saved.")
+            continue
+        path = log.folder / layout.window_file(opened.window)
+        try:
+            window = read_window(path, opened, saved[opened.window], process, recording)
+        except UnreadableTrace as error:
+            notices.append(f"{lost}: {error}")
+            continue
+        windows.append(window)
+        (traced if window.run.devices_collected else silent).update(opened.devices)
+    for used in log.all(files.DeviceUsed):
+        if used.device in silent - traced:
+            name = used.backend if used.device == "privateuse1" else used.device
+            notices.append(
+                f"{name} activity was not collected: {_NO_CUDA_RECORDS if name == 'cuda' else _NO_PLUG_IN}"
+            )
+    return windows, traced, notices
