@@ -1,11 +1,13 @@
 """Shortens names to a column's width, keeping the parts that tell one from another."""
 
+import os
 import re
+from collections.abc import Callable, Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 _NAMESPACES = re.compile(r"(?:\b\w+::)+")
-_WORD = re.compile(r"[A-Za-z_]\w*")
+_WORD = re.compile(r"\b[A-Za-z_]\w*")
 _MANGLED_LENGTH = re.compile(r"\d+")
 # What a kernel's template arguments say about types and plumbing, as opposed to what it computes.
 _PLUMBING = re.compile(
@@ -24,12 +26,7 @@ def short_kernel_name(name: str, width: int) -> str:
         return name
     if name.startswith("_Z"):
         return elide("::".join(_mangled_words(name)) or name, width)
-    plain = _NAMESPACES.sub("", name.replace("(anonymous namespace)::", "").removeprefix("void "))
-    function = (
-        re.split(r"[<(]", plain, maxsplit=1)[0].split(" ")[-1] if "<" in plain or "(" in plain else plain
-    )
-    after = plain.partition(function)[2] if function else ""
-    arguments = _template_arguments(after)
+    function, arguments = _function_and_arguments(name)
     details = [word for word in dict.fromkeys(_WORD.findall(arguments)) if not _PLUMBING.match(word)]
     if not details or cell_len(function + arguments) <= width:
         # Variants of one kernel differ only in their arguments.
@@ -43,9 +40,7 @@ def short_kernel_name(name: str, width: int) -> str:
 
 
 def short_op_name(name: str, width: int) -> str:
-    if cell_len(name) > width and name.startswith(_BACKWARD_NODE):
-        name = "autograd: " + name.removeprefix(_BACKWARD_NODE)
-    return elide(name, width)
+    return elide(name.replace(_BACKWARD_NODE, "autograd: ") if cell_len(name) > width else name, width)
 
 
 def elide(text: str, width: int) -> str:
@@ -61,13 +56,39 @@ def elide(text: str, width: int) -> str:
         kept -= 1
 
 
-def _template_arguments(text: str) -> str:
+def shorten_apart(names: Sequence[str], shorten: Callable[[str, int], str], width: int) -> list[str]:
+    """Where two names would come out the same, shows their heads and the place where they part."""
+    short = [shorten(name, width) for name in names]
+    for text in dict.fromkeys(short):
+        alike = {name for name, other in zip(names, short, strict=True) if other == text}
+        if len(alike) > 1:
+            head = set_cell_size(text, width // 2).rstrip() + "…"
+            same = os.path.commonprefix(list(alike))  # noqa: RUF071
+            parting = len(re.sub(r"[^\W_]{1,12}$", "", same))
+            for position, name in enumerate(names):
+                if name in alike:
+                    short[position] = set_cell_size(head + name[parting:], width - 1).rstrip() + "…"
+    return short
+
+
+def _function_and_arguments(name: str) -> tuple[str, str]:
+    """Reads a C++ signature from its end, as its return type may be a template too."""
+    plain = _NAMESPACES.sub("", name.replace("(anonymous namespace)::", "")).removesuffix(" [clone .kd]")
+    signature = plain[: _opening(plain, "(", ")")]
+    function = signature[: _opening(signature, "<", ">")]
+    return re.split(r"[ :]", function.rstrip())[-1] if function != plain else plain, signature[
+        len(function) :
+    ]
+
+
+def _opening(text: str, left: str, right: str) -> int:
+    """Where the bracket that ends the text opens, or the text's length if none does."""
     depth = 0
-    for position, character in enumerate(text if text.startswith("<") else ""):
-        depth += (character == "<") - (character == ">")
+    for position in reversed(range(len(text) if text.endswith(right) else 0)):
+        depth += (text[position] == right) - (text[position] == left)
         if not depth:
-            return text[: position + 1]
-    return ""
+            return position
+    return len(text)
 
 
 def _mangled_words(name: str) -> list[str]:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from pprof_run.exporters.overview import overview
 from pprof_run.exporters.report import Report
-from pprof_run.exporters.short_names import elide, short_kernel_name, short_op_name
+from pprof_run.exporters.short_names import elide, short_kernel_name, short_op_name, shorten_apart
 from pprof_run.model.text import duration_text, printable
 
 extension = ".txt"
@@ -46,7 +46,11 @@ _SECTIONS = {
     "scope": _Section("Scopes", 4, _NAME, elide, (*_TIMES, "device_total_ns")),
     "kernel": _Section("Kernels", 6, _NAME, short_kernel_name, ("calls", "total_ns"), "total_ns"),
     "sync": _Section(
-        "Syncs", 4, lambda row: " in ".join(filter(None, (row.call, row.op))), elide, ("calls", "blocked_ns")
+        "Syncs",
+        4,
+        lambda row: " in ".join(filter(None, (row.call, row.op))),
+        short_op_name,
+        ("calls", "blocked_ns"),
     ),
     "step": _Section("Steps", 0, lambda row: f"step {row.step}", elide, ("total_ns", "phase")),
     "thread": _Section("Threads", 0, _NAME, elide, ("pid", "tid", "calls", "self_ns", "device_self_ns")),
@@ -118,8 +122,9 @@ def _table(report: Report, by: str, rows: Sequence[Any], count: int, width: int)
     table.add_column(title, width=room, no_wrap=True, style="cyan")
     for heading in columns:
         table.add_column(heading, justify="right", no_wrap=True)
-    for row, *cells in zip(shown, *columns.values(), strict=True):
-        table.add_row(Text(section.shorten(printable(section.label(row)), room)), *cells)
+    labels = shorten_apart([printable(section.label(row)) for row in shown], section.shorten, room)
+    for label, *cells in zip(labels, *columns.values(), strict=True):
+        table.add_row(Text(label), *cells)
     return table
 
 

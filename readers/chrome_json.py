@@ -1,5 +1,6 @@
 """Decodes a Chrome trace file into plain columns, with exact times."""
 
+import io
 import json
 import re
 import zlib
@@ -85,7 +86,8 @@ def read_document(path: Path) -> Document:
 
 def _read_text(path: Path) -> str:
     try:
-        with xopen(path, "rb", threads=0) as file:
+        # Without its name, xopen goes by the content: browsers unpack a download and keep its `.gz`.
+        with xopen(io.BytesIO(path.read_bytes()), "rb", threads=0) as file:
             data = file.read()
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

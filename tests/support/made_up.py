@@ -1,0 +1,65 @@
+"""Hand-built traces. Times are microseconds, as in the files."""
+
+import io
+import json
+
+from pprof_run.exporters.registry import find_exporter
+from pprof_run.exporters.report import Report
+from pprof_run.exporters.view import View
+from pprof_run.readers.inputs import read_traces
+
+PID = 100
+
+
+def event(cat, name, start, end, pid=PID, tid=PID, **args):
+    return {
+        "ph": "X",
+        "cat": cat,
+        "name": name,
+        "pid": pid,
+        "tid": tid,
+        "ts": start,
+        "dur": end - start,
+        "args": args,
+    }
+
+
+def op(name, start, end, **more):
+    return event("cpu_op", name, start, end, **more)
+
+
+def scope(name, start, end, **more):
+    return event("user_annotation", name, start, end, **more)
+
+
+def call(name, start, end, correlation, **more):
+    return event("cuda_runtime", name, start, end, correlation=correlation, **more)
+
+
+def launch(start, end, correlation, **more):
+    return call("cudaLaunchKernel", start, end, correlation, **more)
+
+
+def on_device(cat, name, start, end, correlation, stream=7, device=0, **args):
+    return event(
+        cat, name, start, end, device, stream, device=device, stream=stream, correlation=correlation, **args
+    )
+
+
+def kernel(name, start, end, correlation, **more):
+    return on_device("kernel", name, start, end, correlation, **more)
+
+
+def save(path, events, **keys):
+    path.write_text(json.dumps({"traceEvents": events, **keys}))
+    return path
+
+
+def export(name, *paths, **view):
+    file = io.BytesIO()
+    find_exporter(name).write(Report(read_traces(paths), View(**view)), file)
+    return file.getvalue().decode()
+
+
+def summary_of(*paths, **view):
+    return json.loads(export("json", *paths, **view))

@@ -1,0 +1,132 @@
+"""Run with `pytest -m gpu` on a machine with a CUDA or ROCm device."""
+
+import functools
+import subprocess
+import sys
+
+import pytest
+
+from support.commands import calls_in
+from support.shared import load_in_perfetto
+
+pytestmark = pytest.mark.gpu
+
+
+@functools.cache
+def platform():
+    """Asked in another process, so that this one holds no device."""
+    probe = "import torch; print(torch.cuda.is_available() and ('rocm' if torch.version.hip else 'cuda'))"
+    return subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout.strip()
+
+
+@pytest.fixture(autouse=True)
+def needs_a_gpu():
+    if platform() not in ("cuda", "rocm"):
+        pytest.skip("no GPU")
+
+
+TRAINING = """
+    import torch
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.Tanh()).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(5):
+        with torch.profiler.record_function("forward"):
+            loss = model(torch.randn(64, 512).cuda()).sum()
+        loss.backward()
+        optimizer.step()
+        print(loss.item())
+"""
+
+
+def test_kernels_and_copies_are_joined_to_forward_and_backward_ops(shell):
+    run = shell.profile(TRAINING)
+    ops = run.rows("ops")
+    assert run.stdout == shell.run("python", "program.py").stdout
+    assert (run.summary["collector"], run.summary["notices"]) == ("native", [])
+    for name in ("aten::addmm", "aten::tanh", "aten::tanh_backward", "aten::mm", "aten::copy_"):
+        assert ops[name]["device_self_ns"] > 0, name
+    work = [e for e in run.events if e["cat"] in ("kernel", "gpu_memcpy", "gpu_memset")]
+    assert sum(row["device_self_ns"] for row in ops.values()) == sum(round(e["dur"] * 1000) for e in work)
+    assert load_in_perfetto(run.trace)["slices"] == len(run.events)
+
+
+def test_user_scopes_get_their_device_time(shell):
+    run = shell.profile(TRAINING, "--scopes=user", "--activities=cpu,cuda")
+    assert run.summary["ops"] == []
+    assert run.rows("scopes")["forward"]["device_total_ns"] > 0
+
+
+def test_native_and_kineto_agree(shell):
+    def observed(collector):
+        run = shell.profile(TRAINING, f"--collector={collector}")
+        launching = {row["name"]: row["calls"] for row in run.summary["ops"] if row["device_self_ns"]}
+        launching.pop("aten::copy_")  # Kineto starts inside the first of these
+        return run.calls("kernels"), launching, run.summary["sync_events"]
+
+    assert observed("native") == observed("kineto")
+
+
+def test_each_sync_kind(shell):
+    if platform() == "rocm":
+        pytest.skip("only CUPTI reports sync events")
+    source = """
+        import torch
+        x = torch.ones(1024, 1024, device="cuda")
+        side, event = torch.cuda.Stream(), torch.cuda.Event()
+        x @ x
+        event.record()
+        side.wait_event(event)
+        event.synchronize()
+        x.sum().item()
+        torch.cuda.synchronize()
+    """
+    summary = shell.profile(source).summary
+    assert set(summary["sync_events"]) == {"Context Sync", "Stream Sync", "Event Sync", "Stream Wait Event"}
+    syncs = {(row["call"], row["op"]): row["calls"] for row in summary["syncs"]}
+    assert syncs["cudaStreamSynchronize", "aten::item"] == 1
+    assert syncs["cudaEventSynchronize", None] == syncs["cudaDeviceSynchronize", None] == 1
+
+
+def test_a_graphs_kernels_go_to_its_replay(shell):
+    source = """
+        import torch
+        x = torch.zeros(1024, device="cuda")
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            x.add_(1).cos()
+        for _ in range(3):
+            with torch.profiler.record_function("replay"):
+                graph.replay()
+        print(x[0].item())
+    """
+    run = shell.profile(source)
+    assert run.stdout == "3.0\n"
+    assert sum(calls for name, calls in run.calls("kernels").items() if "cos" in name) == 3
+    assert run.rows("scopes")["replay"]["device_total_ns"] > 0
+
+
+def test_loader_workers_forked_after_the_device_started(shell):
+    source = """
+        import torch
+        total = torch.zeros(1, device="cuda")
+        loader = torch.utils.data.DataLoader(
+            torch.ones(16, 1), batch_size=2, num_workers=2, pin_memory=True, multiprocessing_context="fork"
+        )
+        for batch in loader:
+            total += batch.cuda(non_blocking=True).sum()
+        print(total.item())
+    """
+    run = shell.profile(source)
+    assert (run.stdout, len(run.summary["processes"]), run.calls()["aten::stack"]) == ("16.0\n", 3, 8)
+    assert sum(n for name, n in calls_in(run.trace, "gpu_memcpy").items() if "HtoD" in name) == 8
+
+
+def test_the_device_is_left_alone_until_the_program_uses_it(shell):
+    source = """
+        import os, torch
+        torch.ones(1).neg()
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        print(torch.cuda.is_initialized(), torch.cuda.is_available())
+    """
+    assert shell.profile(source, "--activities=cpu,cuda").stdout == "False False\n"

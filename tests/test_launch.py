@@ -1,0 +1,151 @@
+"""The program cannot tell that it is profiled."""
+
+import contextlib
+import os
+import pty
+import signal
+import site
+import sys
+
+import pytest
+
+from support.commands import BIN
+
+LOOKS_AROUND = """
+    import os, signal, sys
+    print(sys.argv, sys.path, __name__, sys.flags, sys.executable, input())
+    print(sorted(name for name in sys.modules if "pprof_run" not in name and name != "sitecustomize"))
+    print([signal.getsignal(number) for number in range(1, 32)], signal.pthread_sigmask(0, []))
+    print(os.listdir("/proc/self/fd"))
+    import torch
+    torch.manual_seed(0)
+    print(torch.jit.load("model.pt")(torch.rand(2)), torch.cuda.is_initialized(), os.listdir("/proc/self/fd"))
+    print("to stderr", file=sys.stderr)
+    torch.ones(2) @ torch.ones(3)
+"""
+
+
+@pytest.fixture(scope="module")
+def scripted_model(tmp_path_factory):
+    import torch
+
+    path = tmp_path_factory.mktemp("model") / "model.pt"
+    torch.jit.script(torch.nn.Linear(2, 2)).save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("plain", "profiled"),
+    [
+        (["python", "job.py"], ["job.py"]),
+        (["python", "-m", "job"], ["-m", "job"]),
+        (["sh", "wrap.sh"], ["sh", "wrap.sh"]),
+        (["python", "job.py"], ["--collector=kineto", "job.py"]),
+    ],
+    ids=["script", "module", "command", "kineto"],
+)
+def test_same_view_output_traceback_and_status(shell, scripted_model, plain, profiled):
+    shell.write("job.py", LOOKS_AROUND)
+    shell.write("wrap.sh", 'python job.py "$@"')
+    (shell.folder / "model.pt").symlink_to(scripted_model)
+    arguments = ["-o", "two words", "--help", "--", "-m"]
+    expected = shell.run(*plain, *arguments, input="typed\n")
+    done = shell.run("pprof-run", "-q", *profiled, *arguments, input="typed\n")
+    assert expected.returncode == 1
+    assert "RuntimeError" in expected.stderr
+    assert (done.returncode, done.stdout, done.stderr) == (1, expected.stdout, expected.stderr)
+    assert "aten::linear" in [row["name"] for row in shell.summarize("trace.json")["ops"]]
+
+
+def test_the_programs_own_sitecustomize_still_runs(shell):
+    shell.write("site/sitecustomize.py", "MINE = 42")
+    shell.write("job.py", "import sys; print(sys.modules['sitecustomize'].MINE, sys.path)")
+    env = {"PYTHONPATH": "site"}
+    assert (
+        shell.run("pprof-run", "job.py", env=env).stdout
+        == shell.run("python", "job.py", env=env).stdout
+        != ""
+    )
+
+
+def test_the_target_needs_only_torch(shell):
+    """Its environment is a bare one, with links to torch and what torch needs."""
+    shell.run(sys.executable, "-m", "venv", "--without-pip", "bare")
+    (packages,) = (shell.folder / "bare").glob("lib/python*/site-packages")
+    for name in ("torch", "torchgen", "typing_extensions.py", "nvidia"):
+        (packages / name).symlink_to(f"{site.getsitepackages()[0]}/{name}")
+    source = """
+        import importlib.util, torch
+        print([importlib.util.find_spec(name) for name in ("click", "numpy", "orjson", "psutil")])
+        torch.ones(1).neg()
+    """
+    run = shell.profile(source, "--python=bare/bin/python")
+    assert run.stdout == "[None, None, None, None]\n"
+    assert (run.summary["collector"], run.calls()["aten::neg"]) == ("native", 1)
+
+
+COUNTS_SIGNALS = """
+    import os, signal, sys, time
+    seen = []
+    signal.signal(int(sys.argv[1]), lambda *_: seen.append(1))
+    print("ready", all(map(os.isatty, (0, 1, 2))), flush=True)
+    while not seen:
+        time.sleep(0.01)
+    time.sleep(0.5)
+    print("received", len(seen))
+    sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGINT])
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_reaches_the_target_once(shell, number, send):
+    shell.write("job.py", COUNTS_SIGNALS)
+    with shell.start("pprof-run", "job.py", int(number), start_new_session=True) as process:
+        assert process.stdout.readline().startswith("ready")
+        send(process.pid, number)
+        assert process.communicate(timeout=60)[0] == "received 1\n"
+    assert process.returncode == 7
+
+
+def on_a_terminal(shell, command, reply_to=b"\0", reply=b""):
+    controller, terminal = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    shown = b""
+    with shell.start("setsid", "--ctty", "--wait", *command, env={"TERM": "xterm"}, **streams) as process:
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # how a terminal says that the last user has left
+            while piece := os.read(controller, 4096):
+                shown += piece
+                if reply and reply_to in shown:
+                    os.write(controller, reply)
+                    reply = b""
+    os.close(controller)
+    return process.returncode, shown.decode()
+
+
+def test_the_terminal_is_the_targets_and_ctrl_c_arrives_once(shell):
+    shell.write("job.py", COUNTS_SIGNALS)
+    status, shown = on_a_terminal(shell, [BIN / "pprof-run", "job.py", int(signal.SIGINT)], b"True", b"\x03")
+    assert status == 7
+    assert "ready True" in shown
+    assert "received 1" in shown
+
+
+def test_long_work_shows_progress_on_a_terminal_only(shell):
+    run = shell.profile("import torch; torch.ones(1)")
+    assert "Reading" not in run.stderr
+    assert "Reading trace.json" in on_a_terminal(shell, [BIN / "pprof-summary", "trace.json"])[1]
+
+
+def test_a_killed_program_keeps_its_status_and_its_trace(shell):
+    source = """
+        import os, signal, torch
+        with torch.profiler.record_function("doomed"):
+            torch.ones(1).neg()
+            os.kill(os.getpid(), signal.SIGKILL)
+    """
+    run = shell.profile(source, status=-signal.SIGKILL)
+    assert run.calls()["aten::neg"] == 1
+    assert [event["name"] for event in run.summary["in_flight"]] == ["doomed"]
+    assert "killed by SIGKILL" in run.stderr

@@ -1,0 +1,25 @@
+import subprocess
+import sys
+
+import pytest
+
+from support.shared import load_in_perfetto, shared
+
+FETCH = """
+from transformers import AutoModelForCausalLM, AutoTokenizer
+for loader in (AutoTokenizer, AutoModelForCausalLM):
+    loader.from_pretrained("distilbert/distilgpt2")
+"""
+
+
+def test_fine_tuning_gpt2(shell):
+    source = shared("workloads/finetune_gpt2.py").read_text()
+    if subprocess.run([sys.executable, "-c", FETCH], capture_output=True).returncode:
+        pytest.skip("distilgpt2 cannot be downloaded")
+    shell.environment["HF_HUB_OFFLINE"] = "1"
+    run = shell.profile(source, arguments=["3"])
+    assert run.stdout == shell.run("python", "program.py", "3").stdout
+    assert run.summary["steps"]["count"] == 3
+    assert run.calls()["aten::addmm"] >= 3 * 6 * 4  # steps, layers, and linear maps in a layer
+    assert shell.summarize("trace.json") == run.summary
+    assert load_in_perfetto(run.trace)["slices"] == len(run.events)

@@ -1,0 +1,139 @@
+"""The device path, from the agent through the real Kineto to the summary, with no GPU."""
+
+from collections import Counter
+
+import pytest
+
+from support.commands import Shell, calls_in, load_json
+from support.shared import load_in_perfetto
+
+EVERYTHING = """
+    import sim, torch
+    sim.init(as_cuda=True)
+    weight = torch.ones(4, 4).to("sim").requires_grad_()
+    for _ in range(3):
+        with torch.profiler.record_function("step"):
+            sim.launch("through_the_driver", 300, through_driver=True)
+            loss = torch.tanh(weight).sum()
+            loss.backward()
+            loss.item()
+    with torch.profiler.record_function("replay"):
+        sim.launch_graph("node", 20, nodes=5)
+    weight.grad.zero_()
+    side, event = sim.Stream(), sim.Event()
+    event.record(), side.wait_event(event), event.synchronize(), side.synchronize(), sim.synchronize()
+    sim.launch("unfinished_at_exit", 300_000)
+"""
+
+
+@pytest.fixture(scope="module", params=["native", "kineto"])
+def run(request, tmp_path_factory, simulator):
+    shell = Shell(tmp_path_factory.mktemp("sim"), **simulator)
+    return shell.profile(EVERYTHING, f"--collector={request.param}", "--activities=cpu,cuda")
+
+
+def test_every_kind_of_activity_arrives(run):
+    assert run.summary["notices"] == []
+    assert run.calls("kernels")["unfinished_at_exit"] == 1
+    assert calls_in(run.trace, "cuda_driver") == {"cuLaunchKernel": 3}
+    assert calls_in(run.trace, "gpu_memset", "gpu_memcpy") == {
+        "Memset (Device)": 1,
+        "Memcpy HtoD (Pageable -> Device)": 1,
+        "Memcpy DtoH (Device -> Pinned)": 3,
+    }
+
+
+def test_all_four_sync_kinds_arrive_and_ours_is_not_among_them(run):
+    assert run.summary["sync_events"] == {
+        "Context Sync": 1,
+        "Event Sync": 1,
+        "Stream Sync": 5,
+        "Stream Wait Event": 1,
+    }
+    syncs = {(row["call"], row["op"]): row["calls"] for row in run.summary["syncs"]}
+    assert syncs["cudaStreamSynchronize", "aten::item"] == 3
+    assert syncs["cudaDeviceSynchronize", None] == 1
+
+
+def test_work_is_joined_to_its_op_on_any_thread(run):
+    ops, scopes = run.rows("ops"), run.rows("scopes")
+    assert ops["aten::tanh"]["device_total_ns"] == pytest.approx(3 * 10_000, rel=0.001)
+    assert ops["TanhBackward0"]["device_total_ns"] == pytest.approx(3 * 10_000, rel=0.001)
+    assert scopes["step"]["device_self_ns"] == pytest.approx(3 * 300_000, rel=0.001)
+    assert scopes["replay"]["device_self_ns"] == pytest.approx(5 * 20_000, rel=0.001)
+    threads = {event["name"]: event["tid"] for event in run.events}
+    assert threads["TanhBackward0"] != threads["aten::tanh"]
+
+
+def test_perfetto_shows_every_event_and_launch(run):
+    work = calls_in(run.trace, "kernel", "gpu_memcpy", "gpu_memset").total()
+    arrows = Counter(event["cat"] for event in load_json(run.trace)["traceEvents"] if event["ph"] == "f")
+    assert arrows["ac2g"] == work
+    assert load_in_perfetto(run.trace) == {"slices": len(run.events), "flows": arrows.total(), "problems": {}}
+
+
+def test_user_scopes_alone_still_get_their_device_time(sim_shell):
+    run = sim_shell.profile(EVERYTHING, "--scopes=user", "--activities=cpu,cuda")
+    assert run.summary["ops"] == []
+    assert run.rows("scopes")["replay"]["device_total_ns"] == pytest.approx(100_000, rel=0.001)
+
+
+BACKEND = """
+    import sys, sim, torch
+    sim.init(plug_in="no plug-in" not in sys.argv, as_cuda="cuda" in sys.argv)
+    torch.ones(2, device="sim").neg()
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--activities=cpu,sim"], ["--activities=cpu,privateuse1"]])
+def test_a_backend_is_traced_unasked_or_by_either_name(sim_shell, flags):
+    run = sim_shell.profile(BACKEND, *flags)
+    assert run.summary["notices"] == []
+    assert run.calls("kernels")["sim_neg_kernel"] == 1
+    assert run.rows("ops")["aten::neg"]["device_total_ns"] > 0
+
+
+def test_cuda_is_traced_unasked_once_the_program_starts_it(sim_shell):
+    assert sim_shell.profile(BACKEND, arguments=["cuda"]).calls("kernels")["sim_neg_kernel"] == 1
+
+
+def test_either_side_can_be_left_out(sim_shell):
+    assert sim_shell.profile(BACKEND, "--activities=cpu").summary["kernels"] is None
+    run = sim_shell.profile(BACKEND, "--activities=sim")
+    assert (run.summary["ops"], run.calls("kernels")["sim_neg_kernel"]) == (None, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "words"),
+    [
+        ([], {}, "cuda activity was not collected"),
+        (["cuda", "no plug-in"], {}, "Stop any other tool that holds CUPTI"),
+        (["cuda"], {"NSYS_PROFILING_SESSION_ID": "1"}, "Nsight Systems holds CUPTI"),
+    ],
+)
+def test_cuda_that_cannot_work_is_not_collected_rather_than_zero(sim_shell, arguments, env, words):
+    run = sim_shell.profile(BACKEND, "--activities=cpu,cuda", arguments=arguments, env=env)
+    assert words in run.notices
+    assert (run.summary["devices"], run.rows("ops")["aten::neg"]["device_total_ns"]) == (None, None)
+    assert "not collected" in run.stderr.partition("Device")[2].splitlines()[0]
+
+
+def test_a_window_lost_to_a_sudden_exit_is_said(sim_shell):
+    run = sim_shell.profile(BACKEND + "    import os; os._exit(0)")
+    assert run.calls()["aten::neg"] >= 1
+    assert run.summary["kernels"] is None
+    assert "were lost" in run.notices
+
+
+def test_a_device_first_used_on_another_thread(sim_shell):
+    source = """
+        import threading, sim, torch
+        def work():
+            sim.init()
+            torch.ones(2, device="sim").neg()
+        worker = threading.Thread(target=work)
+        worker.start(), worker.join()
+    """
+    run = sim_shell.profile(source)
+    assert run.summary["notices"] == []
+    assert run.rows("ops")["aten::neg"]["device_total_ns"] > 0
