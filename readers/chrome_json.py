@@ -22,7 +22,7 @@ from pprof_run.model.text import count_of
 
 _EXACT_IN_A_FLOAT_US = 2.0**43  # above this, a float cannot hold three decimals
 _LATEST_US = 2.0**63 / 1000
-_KINETOS_NAME = re.compile(r'(?<="name": ")(.*["\\\x00-\x1f].*?)(?=",\s*"pid")')
+_KINETOS_NAME = re.compile(r'("cat": "\w+",\s*"name": ")((?:(?!",\s*"pid").)*)')
 
 
 class NotATrace(UnreadableTrace):
@@ -75,13 +75,23 @@ def read_document(path: Path) -> Document:
     try:
         return _decode(path, text, [])
     except msgspec.DecodeError:
-        # torch writes a scope's name as it is, quotes and all.
-        text, repaired = _KINETOS_NAME.subn(lambda name: json.dumps(name[0])[1:-1], text)
+        text, repaired = _escape_names(text)
         if not repaired:
             raise
-    return _decode(
-        path, text, [f"{count_of(repaired, 'name')} that made the file invalid JSON had to be escaped."]
-    )
+    return _decode(path, text, [f"Escaped {count_of(repaired, 'name')} that made the file invalid JSON."])
+
+
+def _escape_names(text: str) -> tuple[str, int]:
+    """torch writes a scope's name as it is, quotes and all."""
+    repaired = 0
+
+    def escape(found: re.Match[str]) -> str:
+        nonlocal repaired
+        escaped = json.dumps(found[2], ensure_ascii=False)[1:-1]
+        repaired += escaped != found[2]
+        return found[1] + escaped
+
+    return _KINETOS_NAME.sub(escape, text), repaired
 
 
 def _read_text(path: Path) -> str:

@@ -134,6 +134,37 @@ def test_a_device_first_used_on_another_thread(sim_shell):
         worker = threading.Thread(target=work)
         worker.start(), worker.join()
     """
-    run = sim_shell.profile(source)
-    assert run.summary["notices"] == []
+    run = sim_shell.profile(source, "-q")
+    assert run.stderr == ""
     assert run.rows("ops")["aten::neg"]["device_total_ns"] > 0
+
+
+@pytest.mark.parametrize("collector", ["native", "kineto"])
+def test_a_forked_child_exits_normally_while_a_window_is_open(sim_shell, collector):
+    forking = """
+    import os
+    if not os.fork():
+        print("child")
+        raise SystemExit(5)
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    run = sim_shell.profile(BACKEND + forking, f"--collector={collector}")
+    assert (run.stdout, run.calls("kernels")["sim_neg_kernel"]) == ("child\n5\n", 1)
+
+
+def test_the_programs_own_profiler_may_run_on_any_thread(sim_shell):
+    own = """
+    import threading
+    def profile():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as own:
+            torch.empty(1)
+        print([event.name for event in own.events()])
+    print(torch.autograd._profiler_enabled(), threading.active_count())
+    worker = threading.Thread(target=profile)
+    worker.start(), worker.join()
+    torch.ones(2, device="sim").neg()
+    """
+    run = sim_shell.profile(BACKEND + own)
+    assert run.stdout == "False 1\n['aten::empty']\n"
+    assert run.calls("kernels")["sim_neg_kernel"] == 2
+    assert "while the program's own profiler ran" in run.notices

@@ -2,17 +2,22 @@
 
 import mmap
 import os
-import threading
 import time
 from collections.abc import Collection
 from typing import Any
 
-from . import layout, torch_private
+from . import layout, libc, torch_private
 from .log import ProcessLog
 from .native import NativeRecorder
+from .own_thread import OwnThread
 
 
 class KinetoWindows:
+    """Only the thread that opens a window can close it, and torch behaves differently on that thread.
+
+    So a thread of our own does both: any of the program's can then ask, and none can tell.
+    """
+
     def __init__(self, log: ProcessLog, recorder: NativeRecorder | None, op_scopes: Collection[str]) -> None:
         self._log = log
         self._recorder = recorder
@@ -21,7 +26,7 @@ class KinetoWindows:
         self._count = 0
         self._wanted = False
         self._open = False
-        self._owner: int | None = None  # the only thread that can close the window, if there is one
+        self._thread = OwnThread()
         self._opening_marks: list[int] = []
         self._inherited = False
         self._programs_turn = False
@@ -45,13 +50,13 @@ class KinetoWindows:
         """A process has one Kineto, and the program's own profiler has the first claim on it."""
         with self._log.guard("make way for the program's own profiler"):
             self._programs_turn = True
-            if self._open and self._inherited:
+            if self._open and not self._inherited:
+                self.close()
+                self._note_programs_turn()
+            elif self._open and self._op_scopes:
                 self._open = False
                 torch_private.stop_kineto(save_to=None)
                 torch_private.observe_ops_on_this_thread(True)
-            elif self._open:
-                self.close()
-                self._note_programs_turn()
 
     def come_back(self) -> None:
         with self._log.guard("resume after the program's own profiler"):
@@ -62,6 +67,8 @@ class KinetoWindows:
     def after_fork(self) -> None:
         """The parent's window cannot be saved from here, and Kineto's threads and CUPTI did not survive."""
         self._inherited = self.started
+        if self._inherited:
+            libc.skip_static_destructors()
         if self._open and self._op_scopes:
             # Otherwise the child piles up events that nobody will save.
             torch_private.observe_ops_on_this_thread(False)
@@ -74,16 +81,17 @@ class KinetoWindows:
         if not self._open or self._inherited:
             return
         self._open = False
-        if self._owner not in (None, threading.get_ident()):
-            self._wanted = False
-            return  # the reader reports the window as lost
-        closing_marks, stop_ns = self._mark_clock(), time.time_ns()
+        closing_marks, stop_ns = self._thread.call(self._mark_clock), time.time_ns()
         for device in self._devices:
             # Kineto drops work that has not finished.
             with self._log.guard(f"wait for the {device} device"):
                 torch_private.synchronize(device)
         path = os.path.join(self._log.folder, layout.window_file(self._count))
-        result = torch_private.stop_kineto(save_to=path)
+        try:
+            result = self._thread.call(lambda: torch_private.stop_kineto(save_to=path))
+        except Exception:
+            libc.skip_static_destructors()
+            raise
         self._log.write(
             "window_saved",
             window=self._count,
@@ -106,15 +114,11 @@ class KinetoWindows:
                 "that point was collected. The native recorder has no such limit."
             )
             return
-        # A window belongs to the thread that opens it, unless it covers all threads. That mode cannot take
-        # backend events, so it is used only where the exit hook could not close the window otherwise.
-        all_threads = bool(self._op_scopes) or threading.current_thread() is not threading.main_thread()
-        torch_private.start_kineto(self._devices, self._op_scopes, all_threads)
+        self._thread.call(torch_private.prepare_kineto(self._devices, self._op_scopes))
         self._open = True
-        self._owner = None if all_threads else threading.get_ident()
         self._count += 1
         self._log.write("window_opened", window=self._count, devices=self._devices, ops=bool(self._op_scopes))
-        self._opening_marks = self._mark_clock()
+        self._opening_marks = self._thread.call(self._mark_clock)
 
     def _mark_clock(self) -> list[int]:
         return self._recorder.mark_clock() if self._recorder else []

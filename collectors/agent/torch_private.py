@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch._C import _autograd, _profiler
 
+from . import libc
+
 PRIVATE_USE = "privateuse1"
 _ACTIVITIES = {"cuda": "CUDA", "xpu": "XPU", "mtia": "MTIA", "hpu": "HPU", PRIVATE_USE: "PrivateUse1"}
 _SILENT = 100  # above every Kineto log level
@@ -114,9 +116,9 @@ def _quiet_kineto() -> Iterator[None]:
             level.value = previous
 
 
-def start_kineto(devices: Collection[str], op_scopes: Collection[str], all_threads: bool) -> None:
-    """With no `op_scopes`, Kineto listens to a scope that only our clock markers use."""
-    options = {"enable_cuda_sync_events": True, "profile_all_threads": all_threads}
+def prepare_kineto(devices: Collection[str], op_scopes: Collection[str]) -> Callable[[], None]:
+    """Returns what starts it. With no `op_scopes`, it listens to a scope that only our clock markers use."""
+    options = {"enable_cuda_sync_events": True, "profile_all_threads": bool(op_scopes)}
     if not op_scopes and hasattr(_profiler._ExperimentalConfig, "trace_only"):
         options["trace_only"] = True
     state = _profiler.ProfilerState.KINETO
@@ -129,10 +131,10 @@ def start_kineto(devices: Collection[str], op_scopes: Collection[str], all_threa
         getattr(_profiler.ProfilerActivity, name) for name in ["CPU", *(_ACTIVITIES[d] for d in devices)]
     }
     scopes = {getattr(_profiler.RecordScope, scope) for scope in op_scopes or ["BUILD_FEATURE"]}
-    with _quiet_kineto():
+    # Kineto complains, harmlessly, when it first starts on a thread other than the one that imported torch.
+    with _quiet_kineto(), libc.without_error_lines(b"same thread as registerClient"):
         _autograd._prepare_profiler(config, activities)
-    with _quiet_kineto():
-        _autograd._enable_profiler(config, activities, scopes)
+    return _quiet_kineto()(lambda: _autograd._enable_profiler(config, activities, scopes))
 
 
 def observe_ops_on_this_thread(enabled: bool) -> None:

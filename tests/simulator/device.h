@@ -62,10 +62,9 @@ class Call {
   ~Call() {
     wait_until(std::max(start_ + kCallNs, blocked_until_));
     const int64_t end = now();
-    // CUPTI gives the pthread id, which Kineto replaces only for threads that it has met.
+    // CUPTI gives the pthread id, which Kineto replaces only for threads whose ops it has seen.
     const int32_t tid = static_cast<int32_t>(syscall(SYS_gettid));
-    const bool met = kineto_sees_ops || tid == getpid();
-    report({type_, name_, start_, end, met ? tid : static_cast<int32_t>(pthread_self()), correlation, {}});
+    report({type_, name_, start_, end, kineto_sees_ops ? tid : static_cast<int32_t>(pthread_self()), correlation, {}});
     if (!sync_kind_.empty()) {
       report({Type::kSync, sync_kind_, start_, end, static_cast<int32_t>(sync_arguments_["stream"]), correlation,
               sync_arguments_});

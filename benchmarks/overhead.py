@@ -1,0 +1,113 @@
+"""What profiling costs on small_ops.py, side by side with torch.profiler.
+
+Usage: python benchmarks/overhead.py [whole] [step] [memory]
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import HERE, PPROF_RUN, SHARED, report, run
+
+WORKLOAD = SHARED / "workloads" / "small_ops.py"
+STEPS = 300
+
+
+def whole_process(folder: Path) -> None:
+    ours, torchs, ratios = [], [], []
+    for _ in range(3):
+        # Ours is small beside the noise of importing torch, so it gets more runs.
+        pairs = [
+            (
+                run([sys.executable, WORKLOAD, STEPS], folder).seconds,
+                run([*PPROF_RUN, WORKLOAD, STEPS], folder).seconds,
+            )
+            for _ in range(5)
+        ]
+        bare, profiled = map(statistics.median, zip(*pairs, strict=True))
+        ours.append(profiled - bare)
+        torchs.append(
+            run([sys.executable, HERE / "under_torch_profiler.py", WORKLOAD, STEPS], folder).seconds - bare
+        )
+        ratios.append(torchs[-1] / ours[-1])
+    report(f"added time for trace and table, {STEPS} steps", ours, " s")
+    report("  the same for torch.profiler", torchs, " s")
+    report("  torch.profiler's over ours", ratios, "x", "goal: 30x or more", digits=0)
+
+
+def step_time(folder: Path) -> None:
+    """The contenders take turns of a few steps on one core, so that each ratio is of neighbouring moments."""
+    server = HERE / "step_server.py"
+    contenders = {
+        "bare": ([sys.executable, server], ""),
+        "step time, bare again (the noise)": ([sys.executable, server], ""),
+        "step time while recording": ([*PPROF_RUN, "-o", os.devnull, server], "goal: 1.25x or less"),
+        "step time with --scopes=user": (
+            [*PPROF_RUN, "-o", os.devnull, "--scopes=user", server],
+            "goal: 1.03x or less",
+        ),
+        "step time under torch.profiler": ([sys.executable, server, "torch"], ""),
+    }
+    ratios: dict[str, list[float]] = {label: [] for label in contenders}
+    # A process keeps its luck in memory layout for life, so each round starts new ones.
+    for _ in range(7):
+        processes = {label: _start(command, folder) for label, (command, _) in contenders.items()}
+        for process in processes.values():
+            _take_steps(process, 20)
+        turns = [{label: _take_steps(process, 10) for label, process in processes.items()} for _ in range(40)]
+        for label, process in processes.items():
+            process.communicate()
+            ratios[label].append(statistics.median(turn[label] / turn["bare"] for turn in turns))
+    for label, (_, goal) in list(contenders.items())[1:]:
+        report(label, ratios[label], "x", goal, digits=3)
+
+
+def _start(command: list[object], folder: Path) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *map(str, command)],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": str(WORKLOAD.parent)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    )
+
+
+def _take_steps(process: subprocess.Popen[str], count: int) -> float:
+    assert process.stdin and process.stdout
+    print(count, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def memory(folder: Path) -> None:
+    probe = folder / "peak.py"
+    probe.write_text(
+        f"import runpy\nrunpy.run_path({str(WORKLOAD)!r}, run_name='__main__')\n"
+        "print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0])\n"
+    )
+
+    def peak_mib(launcher: list[str], steps: int) -> float:
+        return int(run([*launcher, probe, steps], folder).output.split()[-1]) / 1024
+
+    for steps in (STEPS, 10 * STEPS):
+        added = [
+            peak_mib([*PPROF_RUN, "-o", os.devnull], steps) - peak_mib([sys.executable], steps)
+            for _ in range(3)
+        ]
+        report(
+            f"memory added to the target, {steps:,} steps", added, " MiB", "goal: 50 MiB or less", digits=1
+        )
+
+
+if __name__ == "__main__":
+    parts = {"whole": whole_process, "step": step_time, "memory": memory}
+    if not WORKLOAD.exists():
+        sys.exit(f"The workload is absent: {WORKLOAD}")
+    with tempfile.TemporaryDirectory() as scratch:
+        run([*PPROF_RUN, "--collector=native", WORKLOAD, 1], Path(scratch))  # builds the recorder
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(scratch))
