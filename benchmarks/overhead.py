@@ -3,6 +3,7 @@
 Usage: python benchmarks/overhead.py [whole] [step] [memory]
 """
 
+import importlib.util
 import os
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ from measure import HERE, PPROF_RUN, SHARED, report, run
 
 WORKLOAD = SHARED / "workloads" / "small_ops.py"
 STEPS = 300
+_TURN = 8  # steps
 
 
 def whole_process(folder: Path) -> None:
@@ -39,11 +41,15 @@ def whole_process(folder: Path) -> None:
 
 
 def step_time(folder: Path) -> None:
-    """The contenders take turns of a few steps on one core, so that each ratio is of neighbouring moments."""
+    """The contenders take turns of a few steps on one core, so that a slow spell falls on all alike."""
     server = HERE / "step_server.py"
     contenders = {
         "bare": ([sys.executable, server], ""),
         "step time, bare again (the noise)": ([sys.executable, server], ""),
+        "step time with an empty callback (the floor)": (
+            [sys.executable, server, _empty_callback(folder)],
+            "",
+        ),
         "step time while recording": ([*PPROF_RUN, "-o", os.devnull, server], "goal: 1.25x or less"),
         "step time with --scopes=user": (
             [*PPROF_RUN, "-o", os.devnull, "--scopes=user", server],
@@ -53,21 +59,30 @@ def step_time(folder: Path) -> None:
     }
     ratios: dict[str, list[float]] = {label: [] for label in contenders}
     # A process keeps its luck in memory layout for life, so each round starts new ones.
-    for _ in range(7):
+    for _ in range(5):
         processes = {label: _start(command, folder) for label, (command, _) in contenders.items()}
         for process in processes.values():
             _take_steps(process, 20)
-        turns = [{label: _take_steps(process, 10) for label, process in processes.items()} for _ in range(40)]
+        turns = [
+            {label: _take_steps(process, _TURN) for label, process in processes.items()} for _ in range(80)
+        ]
         for label, process in processes.items():
             process.communicate()
-            ratios[label].append(statistics.median(turn[label] / turn["bare"] for turn in turns))
+            ratios[label].append(sum(turn[label] for turn in turns) / sum(turn["bare"] for turn in turns))
     for label, (_, goal) in list(contenders.items())[1:]:
         report(label, ratios[label], "x", goal, digits=3)
 
 
+def _empty_callback(folder: Path) -> Path:
+    torch = Path(importlib.util.find_spec("torch").origin).parent
+    flags = ["-O2", "-std=c++20", "-shared", "-fPIC", "-isystem", torch / "include", f"-L{torch / 'lib'}"]
+    run(["g++", *flags, HERE / "empty_callback.cpp", "-ltorch_cpu", "-lc10", "-o", "empty.so"], folder)
+    return folder / "empty.so"
+
+
 def _start(command: list[object], folder: Path) -> subprocess.Popen[str]:
     return subprocess.Popen(
-        ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *map(str, command)],
+        list(map(str, command)),
         cwd=folder,
         env={**os.environ, "PYTHONPATH": str(WORKLOAD.parent)},
         stdin=subprocess.PIPE,

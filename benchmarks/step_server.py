@@ -1,10 +1,10 @@
-"""For each line of input, takes that many steps of small_ops.py and prints their median time.
+"""For each line of input, takes that many steps of small_ops.py and prints their time.
 
-With the argument `torch`, it does so under torch.profiler.
+With the argument `torch`, it does so under torch.profiler; with a library, under that library's callback.
 """
 
+import ctypes
 import os
-import statistics
 import sys
 import time
 
@@ -14,11 +14,12 @@ from small_ops import make_step
 step = make_step()
 if sys.argv[1:] == ["torch"]:
     torch.profiler.profile().start()
+elif sys.argv[1:]:
+    ctypes.CDLL(sys.argv[1]).start()
+os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 for line in sys.stdin:
-    times = []
+    began = time.perf_counter()
     for _ in range(int(line)):
-        began = time.perf_counter_ns()
         step()
-        times.append(time.perf_counter_ns() - began)
-    print(statistics.median(times), flush=True)
+    print(time.perf_counter() - began, flush=True)
 os._exit(0)  # stopping torch.profiler is not what is measured here

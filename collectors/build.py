@@ -19,7 +19,17 @@ from pprof_run.model.progress import Progress
 
 AGENT_FOLDER = Path(__file__).resolve().with_name("agent")
 _SOURCES = AGENT_FOLDER / "recorder"
-_FLAGS = ("-O2", "-DNDEBUG", "-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra")
+_FLAGS = (
+    "-O2",
+    "-DNDEBUG",
+    "-std=c++20",
+    "-shared",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-plt",
+    "-Wall",
+    "-Wextra",
+)
 _TIMEOUT_S = 600
 
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pprof_run.collectors import signals
+from pprof_run.collectors import signals, spares
 from pprof_run.collectors.agent import layout
 from pprof_run.collectors.build_service import BuildService
 from pprof_run.collectors.settings import Settings
@@ -97,6 +97,7 @@ def _wait(pid: int, relay: signals.SignalRelay, spool: Path) -> tuple[int, dict[
         arrived = signal.sigtimedwait(_AWAITED, _SAMPLE_EVERY_S)
         if arrived is None:
             memory.sample()
+            spares.replenish(spool)
         elif arrived.si_signo != signal.SIGCHLD:
             relay.pass_on(arrived.si_signo)
     end_monotonic_ns, status = time.monotonic_ns(), os.waitstatus_to_exitcode(ended[1])

@@ -105,7 +105,7 @@ def read_records(folder: Path, process: Process, origin_ns: int, gone_ns: int | 
 def _read_streams(folder: Path) -> dict[int, _Stream]:
     chunks: dict[int, dict[int, Path]] = defaultdict(dict)
     for path in folder.glob(f"*{layout.CHUNK_SUFFIX}"):
-        if path.stat().st_size:  # otherwise the process died while making it
+        if np.fromfile(path, "<u4", 1).any():  # with no tid yet, the process died while making it
             number, position = map(int, path.stem.split("."))
             chunks[number][position] = path
     streams = {

@@ -13,6 +13,9 @@ PROCESS_PREFIX = "process-"
 LOG = "log.jsonl"
 STATUS = "status"
 CHUNK_SUFFIX = ".ops"
+LARGEST_CHUNK_BYTES = 1 << 20
+SPARE_PREFIX = "spare-"
+SPARES = 4
 UNFINISHED = b'"finished": false'  # how Kineto marks an op that was open when its window closed
 CLOCK_MARKER = "pprof_run::clock_marker"
 

@@ -18,6 +18,9 @@ constexpr uint32_t kTagShift = 24;
 constexpr uint32_t kOperandMask = (1u << kTagShift) - 1;
 constexpr uint32_t kStillOpen = UINT32_MAX;
 
+constexpr size_t kLargestChunkBytes = 1 << 20;
+constexpr int kSpares = 4;  // blank chunks of that size, which pprof-run's own process keeps ready
+
 struct Record {
   uint64_t ticks;
   uint32_t value;

@@ -7,9 +7,19 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <string>
 
 namespace pprof_run {
+
+// Moves one of the blank files `prefix`0, `prefix`1, ... to `path`, if any is left.
+inline void adopt_spare(const std::string& prefix, int count, const std::string& path) {
+  const int programs_errno = errno;
+  for (int number = 0; number < count; ++number) {
+    if (std::rename((prefix + std::to_string(number)).c_str(), path.c_str()) == 0) break;
+  }
+  errno = programs_errno;
+}
 
 // Returns nullptr and sets `error` on failure. No descriptor stays open: programs close and reuse them.
 inline void* map_new_file(const std::string& path, size_t bytes, int& error) {
@@ -18,7 +28,7 @@ inline void* map_new_file(const std::string& path, size_t bytes, int& error) {
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
     error = EFBIG;  // trying would raise SIGXFSZ
-  } else if (const int file = open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600); file < 0) {
+  } else if (const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600); file < 0) {
     error = errno;
   } else {
     // Without blocks behind it, a store to the mapping is a SIGBUS once the disk is full.

@@ -7,26 +7,10 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "stream.h"
+#include "thread.h"
 
 namespace pprof_run {
 namespace {
-
-struct Thread {
-  explicit Thread(Spool& spool) : spool(&spool), stream(std::make_unique<Stream>(spool)) {}
-
-  Spool* spool;
-  std::unique_ptr<Stream> stream;
-  // Shared, because an op may end on another thread, after this one has gone.
-  std::shared_ptr<std::atomic<bool>> inside_op = std::make_shared<std::atomic<bool>>(false);
-  bool marking = false;
-};
-
-struct OpenEvent : at::ObserverContext {
-  const Spool* spool = nullptr;
-  Position position{};
-  std::shared_ptr<std::atomic<bool>> inside_op;
-};
 
 // Nothing here has a destructor: other threads still run ops while the process exits.
 std::atomic<Spool*> active_spool{nullptr};
@@ -40,13 +24,15 @@ void release_thread(void* state) {
   if (thread->spool == active_spool.load()) delete thread;
 }
 
-Thread& thread_of(Spool& spool) {
+[[gnu::noinline]] Thread& new_thread(Spool& spool) {
+  current_thread = new Thread(spool);
+  pthread_setspecific(thread_exit_key, current_thread);
+  return *current_thread;
+}
+
+inline Thread& thread_of(Spool& spool) {
   Thread* thread = current_thread;
-  if (thread == nullptr || thread->spool != &spool) [[unlikely]] {
-    current_thread = thread = new Thread(spool);
-    pthread_setspecific(thread_exit_key, thread);
-  }
-  return *thread;
+  return thread != nullptr && thread->spool == &spool ? *thread : new_thread(spool);
 }
 
 Spool* writable_spool() {
@@ -63,13 +49,12 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function
     const bool limited = kOutermostOnly && function.scope() != at::RecordScope::USER_SCOPE;
     if (thread.marking || (limited && thread.inside_op->load(std::memory_order_relaxed))) return nullptr;
 
-    auto event = std::make_unique<OpenEvent>();
+    auto event = thread.open(function);
     if (limited && !function.isAsync()) {
       event->inside_op = thread.inside_op;
       event->inside_op->store(true, std::memory_order_relaxed);
     }
-    if (thread.stream->names_full()) [[unlikely]] thread.stream = std::make_unique<Stream>(*spool);
-    event->spool = spool;
+    if (thread.stream->names_full()) [[unlikely]] thread.stream.emplace(*spool);
     event->position = thread.stream->begin(static_cast<uint32_t>(function.scope()), function.name());
     return event;
   } catch (...) {
@@ -84,8 +69,8 @@ void on_end(const at::RecordFunction&, at::ObserverContext* context) noexcept {
   Spool* spool = writable_spool();
   if (spool != event.spool) return;  // stopped, or begun before a fork
   try {
-    thread_of(*spool).stream->end(event.position);
-    if (event.inside_op) event.inside_op->store(false, std::memory_order_relaxed);
+    (event.owner != nullptr ? *event.owner : thread_of(*spool)).stream->end(event.position);
+    if (event.inside_op) std::exchange(event.inside_op, nullptr)->store(false, std::memory_order_relaxed);
   } catch (...) {
     spool->fail(ENOMEM);
   }

@@ -73,22 +73,24 @@ class Stream {
   // Pairs ticks with real time whenever the process's age has doubled, so that the scale is known however
   // the process ends.
   void keep_clock_fresh(uint64_t now) {
-    if (now < next_reading_) [[likely]] return;
-    const ClockReading reading = spool_.clock.read_both();
-    next_reading_ = 2 * reading.ticks - spool_.clock.first().ticks;
-    commit(append(), reading.ticks, static_cast<uint32_t>(reading.run_ns), kClock,
-           static_cast<uint32_t>(reading.run_ns >> 32));
+    if (now >= next_reading_) [[unlikely]] read_clock();
   }
 
  private:
   // Small at first, as a program may start thousands of short threads.
   static constexpr size_t kFirstChunkBytes = 4 << 10;
-  static constexpr size_t kMaxChunkBytes = 1 << 20;
 
   static void commit(Record& record, uint64_t ticks, uint32_t value, uint32_t tag, uint32_t operand) {
     record.ticks = ticks;
     record.value = value;
     std::atomic_ref(record.head).store(tag << kTagShift | operand, std::memory_order_release);
+  }
+
+  [[gnu::noinline]] void read_clock() {
+    const ClockReading reading = spool_.clock.read_both();
+    next_reading_ = 2 * reading.ticks - spool_.clock.first().ticks;
+    commit(append(), reading.ticks, static_cast<uint32_t>(reading.run_ns), kClock,
+           static_cast<uint32_t>(reading.run_ns >> 32));
   }
 
   Record& append() {
@@ -106,11 +108,12 @@ class Stream {
     }
   }
 
-  bool open_chunk() {
+  [[gnu::noinline]] bool open_chunk() {
     unmap();
     if (spool_.failed) return false;
-    chunk_bytes_ = std::clamp(chunk_bytes_ * 4, kFirstChunkBytes, kMaxChunkBytes);
+    chunk_bytes_ = std::clamp(chunk_bytes_ * 4, kFirstChunkBytes, kLargestChunkBytes);
     const std::string path = spool_.folder + "/" + std::to_string(id_) + "." + std::to_string(chunks_++) + ".ops";
+    if (chunk_bytes_ == kLargestChunkBytes) adopt_spare(spool_.folder + "/../spare-", kSpares, path);
     int error = 0;
     header_ = static_cast<ChunkHeader*>(map_new_file(path, chunk_bytes_, error));
     if (header_ == nullptr) {
