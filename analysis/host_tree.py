@@ -25,13 +25,12 @@ class HostTree:
         self.subtree_end = subtree_ends(self.intervals.lane, self.intervals.end)
 
     @functools.cached_property
-    def self_ns(self) -> Ints:
+    def own_end(self) -> Ints:
         """Where two nodes overlap without nesting, the shared time is the later one's."""
-        length = self.intervals.end - self.intervals.start
+        end = self.intervals.end.copy()
         cut = crossed(self.intervals, self.subtree_end)
-        length[cut] = self.intervals.start[self.subtree_end[cut]] - self.intervals.start[cut]
-        # The roots' parent, NONE, lands in the spare last place.
-        return length - sum_by(self.parent, length, len(length) + 1)[:-1]
+        end[cut] = self.intervals.start[self.subtree_end[cut]]
+        return end
 
     def with_descendants(self, values: Ints) -> Ints:
         running = np.concatenate([[0], np.cumsum(values)])
@@ -43,6 +42,18 @@ class HostTree:
         lane, start, end = self._events.intervals(rows)
         slack = np.minimum((end - start) // 2, _CLOCK_SLACK_NS)
         return enclosing(self.intervals, self.parent, Intervals(lane, start + slack, end - slack))
+
+    def ops_around(self, node: int) -> list[int]:
+        """The names of the ops among a node and its ancestors, outermost first."""
+        names = []
+        while node != NONE:
+            names += [int(self._events.name[self.rows[node]])] if self.is_op[node] else []
+            node = int(self.parent[node])
+        return names[::-1]
+
+    def less_children(self, values: Ints) -> Ints:
+        # The roots' parent, NONE, lands in the spare last place.
+        return values - sum_by(self.parent, values, len(values) + 1)[:-1]
 
     def outermost_op(self, nodes: Ints) -> Ints:
         """Among each node and its ancestors, or NONE."""

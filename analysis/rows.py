@@ -17,6 +17,11 @@ class RangeRow:
 
 
 @dataclass(frozen=True)
+class ScopeRow(RangeRow):
+    device_backward_ns: int | None  # launched by autograd's threads while the scope was open
+
+
+@dataclass(frozen=True)
 class KernelRow:
     name: str
     calls: int
@@ -26,9 +31,10 @@ class KernelRow:
 @dataclass(frozen=True)
 class DeviceRow:
     rank: int | None
-    device: int
+    device: int | None
     busy_ns: int
     span_ns: int
+    backend: str | None
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,95 @@ class SyncRow:
     where: str | None
     calls: int
     blocked_ns: int
-    idle_after_ns: int | None
+    idle_after_ns: int
+    code: str | None
+    chain: str | None
+    waited_for: str | None
+    calls_per_step: float | None
+    blocked_per_step_ns: int | None
+    idle_per_step_ns: int | None
+
+
+@dataclass(frozen=True)
+class BreakdownRow:
+    """Compute, communication, copy and idle add up to the wall time. The `idle_*` parts add up to idle."""
+
+    rank: int | None
+    device: int | None
+    step: int | None  # None for the device's whole span
+    wall_ns: int
+    compute_ns: int
+    communication_ns: int
+    copy_ns: int
+    idle_ns: int
+    idle_stream_wait_ns: int
+    idle_launch_delay_ns: int
+    idle_unresolved_ns: int
+    idle_profiler_ns: int
+    idle_data_ns: int
+    idle_in_sync_ns: int
+    idle_after_sync_ns: int
+    idle_host_ns: int
+    all_communication_ns: int  # with what compute hides
+
+
+@dataclass(frozen=True)
+class StreamRow:
+    rank: int | None
+    device: int | None
+    stream: int
+    calls: int
+    busy_ns: int
+    median_launch_delay_ns: int | None
+    max_launch_delay_ns: int | None
+    median_queue_depth: int | None
+    max_queue_depth: int | None
+
+
+@dataclass(frozen=True)
+class StreamWaitRow:
+    rank: int | None
+    device: int | None
+    stream: int
+    on_stream: int | None
+    waited_for: str | None
+    calls: int
+    delay_ns: int | None
+
+
+@dataclass(frozen=True)
+class CopyRow:
+    direction: str
+    memory: str | None
+    blocking: bool | None
+    calls: int
+    bytes: int | None
+    host_ns: int | None
+    device_ns: int
+    bytes_per_second: int | None
+
+
+@dataclass(frozen=True)
+class PathRow:
+    name: str
+    kind: str
+    total_ns: int
+
+
+@dataclass(frozen=True)
+class PathStep:
+    step: int | None
+    total_ns: int
+    host_ns: int
+    device_ns: int
+    wait_ns: int
+
+
+@dataclass(frozen=True)
+class CriticalPath:
+    total_ns: int
+    rows: list[PathRow]
+    steps: list[PathStep]
 
 
 @dataclass(frozen=True)

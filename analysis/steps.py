@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pprof_run.analysis.rows import StepRow
-from pprof_run.model.columns import NONE, Ints
+from pprof_run.analysis.spans import Spans
+from pprof_run.model.columns import NONE, Ints, Mask, runs
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import parents
 from pprof_run.model.trace import Trace
 
 PROFILER_STEP = re.compile(r"ProfilerStep#\d+$")
 _OPTIMIZER_STEP = re.compile(r"Optimizer\.step#")
-_BACKWARD = re.compile(r"autograd::engine::evaluate_function|\w+Backward\d*$")
+BACKWARD = re.compile(r"autograd::engine::evaluate_function|\w+Backward\d*$")
 _WARM_UP_FACTOR = 2  # a leading step this many times the median of the later ones is warm-up
 _STUB_FACTOR = 10  # a last step this many times under the median of the others is a stub
 
@@ -23,6 +24,8 @@ class Steps:
     start: Ints
     end: Ints
     steady: slice  # all but warm-up and stub, unless nothing else is left
+    lane: int = NONE  # the thread that takes them
+    first: int = 0  # the index of the first, where only some were chosen
 
     def __len__(self) -> int:
         return len(self.start)
@@ -37,38 +40,57 @@ class Steps:
 
     @property
     def slowest(self) -> int | None:
-        return int(self.steady.start + self.durations[self.steady].argmax()) if len(self) else None
+        return (
+            int(self.first + self.steady.start + self.durations[self.steady].argmax()) if len(self) else None
+        )
+
+    @property
+    def indexes(self) -> range:
+        return range(self.first, self.first + len(self))
+
+    @property
+    def steady_count(self) -> int:
+        return int(self.steady.stop - self.steady.start)
+
+    def in_steady(self, times: Ints) -> Mask:
+        return Spans.of(self.start[self.steady], self.end[self.steady]).contain(times)
+
+    def only(self, chosen: slice) -> "Steps":
+        """The user asked for these, so none is set apart."""
+        start, end = self.start[chosen], self.end[chosen]
+        return Steps(start, end, slice(0, len(start)), self.lane, chosen.start or 0)
 
     def rows(self) -> list[StepRow]:
-        phases = (
-            ["warm-up"] * self.steady.start + ["steady"] * (self.steady.stop - self.steady.start) + ["stub"]
-        )
-        return list(map(StepRow, range(len(self)), self.start.tolist(), self.durations.tolist(), phases))
+        phases = ["warm-up"] * self.steady.start + ["steady"] * self.steady_count + ["stub"]
+        return list(map(StepRow, self.indexes, self.start.tolist(), self.durations.tolist(), phases))
 
 
-def find_steps(trace: Trace, run_start_ns: int) -> Steps:
-    """Of several processes, the one with the most steps speaks for the run, and then the lowest rank."""
+NO_STEPS = Steps(np.empty(0, np.int64), np.empty(0, np.int64), slice(0, 0))
+
+
+def find_steps(trace: Trace, run_start_ns: int) -> dict[int, Steps]:
+    """By pid, for the processes that have any. The first has the most steps, and then the lowest rank."""
     events = trace.events
     scopes = events.rows_of(Kind.SCOPE)
-    marked = _of_leading_process(trace, scopes[trace.is_named(PROFILER_STEP, scopes)])
-    if len(marked):
-        start, end = events.start[marked], events.end[marked]
-        return Steps(start, end, _steady(end - start, known_warm_up=0))
+    marked = scopes[trace.is_named(PROFILER_STEP, scopes)]
     updates = scopes[trace.is_named(_OPTIMIZER_STEP, scopes)]
     updates = updates[parents(events.lane[updates], events.end[updates]) == NONE]  # one may wrap another
-    end = events.end[_last_of_each_iteration(trace, _of_leading_process(trace, updates))]
-    start = np.append(run_start_ns, end)[:-1]
-    return Steps(start, end, _steady(end - start, known_warm_up=1))
-
-
-def _of_leading_process(trace: Trace, rows: Ints) -> Ints:
-    if not len(rows):
-        return rows
-    pid = _pids(trace, rows)
+    found = {}
+    for pid, rows in _by_process(trace, updates):
+        end = events.end[_last_of_each_iteration(trace, rows)]
+        start = np.append(run_start_ns, end)[:-1]
+        found[pid] = Steps(start, end, _steady(end - start, known_warm_up=1), int(events.lane[rows[0]]))
+    for pid, rows in _by_process(trace, marked):
+        start, end = events.start[rows], events.end[rows]
+        found[pid] = Steps(start, end, _steady(end - start, known_warm_up=0), int(events.lane[rows[0]]))
     ranks = {process.pid: process.rank or 0 for process in trace.processes}
-    leader, _ = min(zip(*np.unique(pid, return_counts=True), strict=True), key=lambda p: (-p[1], ranks[p[0]]))
-    rows = rows.compress(pid == leader)
-    return rows.take(np.argsort(trace.events.start[rows], kind="stable"))
+    return dict(sorted(found.items(), key=lambda item: (-len(item[1]), ranks[item[0]])))
+
+
+def _by_process(trace: Trace, rows: Ints) -> list[tuple[int, Ints]]:
+    rows = rows[np.lexsort((trace.events.start[rows], trace.pids(rows)))]
+    pid = trace.pids(rows)
+    return [(int(pid[stretch.start]), rows[stretch]) for stretch in runs(pid)]
 
 
 def _last_of_each_iteration(trace: Trace, updates: Ints) -> Ints:
@@ -85,16 +107,12 @@ def _last_of_each_iteration(trace: Trace, updates: Ints) -> Ints:
 
     # Optimizers of one class share a name, but no backward pass comes between them.
     ops = events.rows_of(Kind.OP)
-    backward = ops[trace.is_named(_BACKWARD, ops)]
-    backward = backward[_pids(trace, backward) == trace.lanes[events.lane[updates[0]]].pid]
+    backward = ops[trace.is_named(BACKWARD, ops)]
+    backward = backward[trace.pids(backward) == trace.lanes[events.lane[updates[0]]].pid]
     nodes_so_far = np.sort(events.start[backward]).searchsorted(events.end[updates])
     if not nodes_so_far.any():
         return updates
     return updates.compress(np.append(np.diff(nodes_so_far) > 0, True))
-
-
-def _pids(trace: Trace, rows: Ints) -> Ints:
-    return np.array([lane.pid for lane in trace.lanes], np.int64)[trace.events.lane[rows]]
 
 
 def _steady(durations: Ints, known_warm_up: int) -> slice:

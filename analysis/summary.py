@@ -1,19 +1,17 @@
 """`Summary`: every result table of a trace. What was not collected is None."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from pprof_run.analysis import devices, ranges, syncs
-from pprof_run.analysis.host_tree import HostTree
-from pprof_run.analysis.launches import join_launches
-from pprof_run.analysis.rows import DeviceRow, KernelRow, ProcessRow, RangeRow, SyncRow, ThreadRow
-from pprof_run.analysis.steps import Steps, find_steps
-from pprof_run.model.columns import NONE
-from pprof_run.model.kinds import Kind
+from pprof_run.analysis import devices, ranges, rows, syncs
+from pprof_run.analysis.breakdown import breakdown_rows
+from pprof_run.analysis.copies import copy_rows
+from pprof_run.analysis.critical_path import Path
+from pprof_run.analysis.critical_rows import summarize_path
+from pprof_run.analysis.gaps import join_notices
+from pprof_run.analysis.steps import Steps
+from pprof_run.analysis.stream_waits import stream_wait_rows
+from pprof_run.analysis.timeline import Timeline
 from pprof_run.model.run import Run
-from pprof_run.model.text import count_of
-from pprof_run.model.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -21,52 +19,63 @@ class Summary:
     run: Run
     wall_ns: int
     events: int
-    ops: list[RangeRow] | None
-    scopes: list[RangeRow] | None
-    threads: list[ThreadRow] | None
-    steps: Steps | None
-    kernels: list[KernelRow] | None
-    devices: list[DeviceRow] | None
-    syncs: list[SyncRow] | None
-    sync_events: dict[str, int] | None
-    processes: list[ProcessRow]
+    processes: list[rows.ProcessRow]
     notices: list[str]
 
+    ops: list[rows.RangeRow] | None = None
+    scopes: list[rows.ScopeRow] | None = None
+    threads: list[rows.ThreadRow] | None = None
+    steps: Steps | None = None
 
-def summarize(trace: Trace) -> Summary:
-    has_ops, has_devices = trace.run.ops_collected, trace.run.devices_collected
-    start_ns, end_ns = _extent(trace)
-    tree = HostTree(trace.events)
-    launches = join_launches(trace.events, tree)
-    device_self = ranges.device_self_times(trace, tree, launches) if has_devices else None
-    ops, scopes = ranges.range_rows(trace, tree, device_self)
+    kernels: list[rows.KernelRow] | None = None
+    kernel_classes: list[rows.KernelRow] | None = None
+    device_work: list[rows.KernelRow] | None = None
+    devices: list[rows.DeviceRow] | None = None
+    streams: list[rows.StreamRow] | None = None
+    stream_waits: list[rows.StreamWaitRow] | None = None
+    copies: list[rows.CopyRow] | None = None
+    syncs: list[rows.SyncRow] | None = None
+    sync_events: dict[str, int] | None = None
+    breakdown: list[rows.BreakdownRow] | None = None
+    critical_path: rows.CriticalPath | None = None
+    profiler_overhead_ns: int | None = None
 
-    notices = list(trace.run.notices)
-    if has_ops and (orphans := int(np.count_nonzero(launches.call == NONE))):
-        notices.append(
-            f"No op is charged for {count_of(orphans, 'device event')} with no launch in the trace."
-        )
-    return Summary(
+
+def summarize(timeline: Timeline, path: Path | None) -> Summary:
+    trace, (start_ns, end_ns) = timeline.trace, timeline.extent
+    summary = Summary(
         run=trace.run,
         wall_ns=end_ns - start_ns,
         events=len(trace.events),
-        ops=ops if has_ops else None,
-        scopes=scopes if has_ops else None,
-        threads=ranges.thread_rows(trace, tree, device_self) if has_ops else None,
-        steps=find_steps(trace, start_ns) if has_ops else None,
-        kernels=devices.kernel_rows(trace) if has_devices else None,
-        devices=devices.device_rows(trace) if has_devices else None,
-        syncs=syncs.sync_rows(trace, tree) if has_devices else None,
-        sync_events=syncs.sync_event_counts(trace) if has_devices else None,
-        processes=[ProcessRow(p.real_pid, p.rank, p.peak_rss_bytes) for p in trace.processes if p.is_program],
-        notices=notices,
+        processes=[
+            rows.ProcessRow(p.real_pid, p.rank, p.peak_rss_bytes) for p in trace.processes if p.is_program
+        ],
+        notices=trace.run.notices,
     )
-
-
-def _extent(trace: Trace) -> tuple[int, int]:
-    """The run's own times where it has them. A recording window, or an instant, may lie far from any work."""
-    timed = ~trace.events.is_any((Kind.OTHER, Kind.INSTANT))
-    start, end = trace.run.start_ns, trace.run.end_ns
-    if start is None:
-        start = int(trace.events.start[timed].min()) if timed.any() else 0
-    return start, int(trace.events.end[timed].max(initial=start)) if end is None else end
+    if trace.run.ops_collected:
+        ops, scopes = ranges.range_rows(timeline)
+        summary = replace(
+            summary,
+            ops=ops,
+            scopes=scopes,
+            threads=ranges.thread_rows(timeline),
+            steps=timeline.steps if trace.run.steps_collected else None,
+        )
+    if not trace.run.devices_collected:
+        return summary
+    return replace(
+        summary,
+        notices=summary.notices + join_notices(timeline),
+        kernels=devices.kernel_rows(timeline),
+        kernel_classes=devices.class_rows(timeline),
+        device_work=devices.work_rows(timeline),
+        devices=devices.device_rows(timeline),
+        streams=devices.stream_rows(timeline),
+        stream_waits=stream_wait_rows(trace, timeline.work, timeline.stream_waits),
+        copies=copy_rows(trace, timeline.work, timeline.copies),
+        syncs=syncs.sync_rows(timeline),
+        sync_events=syncs.sync_event_counts(trace),
+        breakdown=breakdown_rows(timeline),
+        critical_path=None if path is None else summarize_path(timeline, path),
+        profiler_overhead_ns=int((timeline.overhead.end - timeline.overhead.start).sum()),
+    )

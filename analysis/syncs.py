@@ -1,39 +1,101 @@
-"""The calls in which the host waits for a device, and the sync events that the device reports."""
-
-import re
+"""The table of syncs: a row for each blocking call, op and place."""
 
 import numpy as np
 
-from pprof_run.analysis.host_tree import HostTree
 from pprof_run.analysis.rows import SyncRow
-from pprof_run.model.columns import NONE, group, sum_by
+from pprof_run.analysis.sources import source_lines
+from pprof_run.analysis.stream_waits import UNRESOLVED
+from pprof_run.analysis.timeline import Timeline
+from pprof_run.model.calls import OP_CHAIN, SOURCE_CODE
+from pprof_run.model.columns import NONE, Ints, expand, follow, group, intern, largest_by, latest, sum_by
 from pprof_run.model.kinds import Kind
 from pprof_run.model.trace import Trace
 
-_SYNCHRONIZE = re.compile(r"\w*(Stream|Device|Event|Ctx|Thread)Synchronize")
+_CHAIN_JOINT = " > "
 
 
-def sync_rows(trace: Trace, tree: HostTree) -> list[SyncRow]:
-    events = trace.events
-    calls = events.rows_of(Kind.RUNTIME_CALL)
-    calls = calls[trace.is_named(_SYNCHRONIZE, calls)]
-    op = tree.names(tree.outermost_op(tree.around(calls)))
-    examples, groups = group(events.name[calls], op)
-    blocked = sum_by(groups, events.durations(calls), len(examples))
-    rows = [
-        SyncRow(
-            call=trace.strings[events.name[calls[example]]],
-            op=None if op[example] == NONE else trace.strings[op[example]],
-            where=None,
-            calls=int(count),
-            blocked_ns=int(blocked_ns),
-            idle_after_ns=None,
-        )
-        for example, count, blocked_ns in zip(examples, np.bincount(groups), blocked, strict=True)
+def sync_rows(timeline: Timeline) -> list[SyncRow]:
+    trace, tree, blocking = timeline.trace, timeline.tree, timeline.blocking
+    calls, events = blocking.rows, trace.events
+    node = tree.around(calls)
+    # Where `--scopes` kept ops out of the trace, the recorder noted them on the call.
+    noted_chains = trace.argument(OP_CHAIN, calls)
+    recorded_ops = np.array([*trace.strings, None], object)[tree.names(tree.outermost_op(node))]
+    ops, op = intern(
+        [str(chain[0]) if chain else name for chain, name in zip(noted_chains, recorded_ops, strict=True)]
+    )
+    places, place = intern(source_lines(timeline, calls))
+    examples, groups = group(events.name[calls], op, place)
+    count, blocked = len(examples), events.durations(calls)
+    examples = largest_by(groups, blocked + blocking.idle_ns, count)
+    steady, steps_taken = _in_steady_steps(timeline, calls, groups, count)
+    unresolved = np.bincount(groups[blocking.unresolved], minlength=count) > 0
+    awaited = _most_awaited(timeline, groups, count)
+    codes = trace.argument(SOURCE_CODE, calls[examples])
+    totals = [
+        sum_by(groups, values, count).tolist()
+        for values in (np.ones_like(blocked), blocked, blocking.idle_ns)
     ]
-    return sorted(rows, key=lambda row: (-row.blocked_ns, row.call, row.op or ""))
+    in_steps = [
+        sum_by(groups, values * steady, count).tolist()
+        for values in (np.ones_like(blocked), blocked, blocking.idle_ns)
+    ]
+
+    rows = []
+    for at, example in enumerate(examples):
+        chain = noted_chains[example] or [trace.strings[name] for name in tree.ops_around(int(node[example]))]
+        steps = int(steps_taken[at])
+        rows.append(
+            SyncRow(
+                call=trace.strings[events.name[calls[example]]],
+                op=ops[op[example]],
+                where=places[place[example]],
+                calls=totals[0][at],
+                blocked_ns=totals[1][at],
+                idle_after_ns=totals[2][at],
+                code=codes[at],
+                chain=_CHAIN_JOINT.join(map(str, chain)) or None,
+                waited_for=trace.strings[awaited[at]]
+                if awaited[at] != NONE
+                else UNRESOLVED
+                if unresolved[at]
+                else None,
+                calls_per_step=in_steps[0][at] / steps if steps else None,
+                blocked_per_step_ns=in_steps[1][at] // steps if steps else None,
+                idle_per_step_ns=in_steps[2][at] // steps if steps else None,
+            )
+        )
+    return sorted(
+        rows, key=lambda row: (-row.idle_after_ns, -row.blocked_ns, row.call, row.op or "", row.where or "")
+    )
 
 
 def sync_event_counts(trace: Trace) -> dict[str, int]:
     names, counts = np.unique(trace.events.name[trace.events.rows_of(Kind.SYNC_EVENT)], return_counts=True)
     return dict(sorted((trace.strings[name], int(count)) for name, count in zip(names, counts, strict=True)))
+
+
+def _in_steady_steps(timeline: Timeline, calls: Ints, groups: Ints, count: int) -> tuple[Ints, Ints]:
+    """Whether each call is in a steady step, and how many of those each row's processes took."""
+    pids, steady = timeline.trace.pids(calls), np.zeros(len(calls), np.int64)
+    steps_taken = np.zeros(count, np.int64)
+    for pid, steps in timeline.steps_by_pid.items():
+        steady[pids == pid] = steps.in_steady(timeline.events.start[calls[pids == pid]])
+        steps_taken[np.unique(groups[pids == pid])] += steps.steady_count
+    return steady, steps_taken
+
+
+def _most_awaited(timeline: Timeline, groups: Ints, count: int) -> Ints:
+    """For each row, the name that filled most of the time on the awaited stream while the host waited."""
+    work, blocking = timeline.work, timeline.blocking
+    calls = np.flatnonzero((blocking.awaited != NONE) & ~blocking.unresolved)
+    last, begin = blocking.awaited[calls], blocking.begin[calls]
+    running = latest(work.lane, work.start, work.lane[last], begin)
+    first = np.where(running == NONE, work.lane.searchsorted(work.lane[last]), np.minimum(running, last))
+    items, call = expand(first, last + 1)
+    overlap = (work.end[items] - np.maximum(work.start[items], begin[call])).clip(min=0) + (
+        items == last[call]
+    )
+    pairs, pair = group(groups[calls[call]], work.name[items])
+    best = largest_by(groups[calls[call[pairs]]], sum_by(pair, overlap, len(pairs)), count)
+    return follow(work.name[items[pairs]], best)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -110,7 +109,7 @@ def _backup_of(path: Path) -> Path:
 def _opened(path: Path | None) -> Iterator[BinaryIO]:
     if path is None or _is_stream(path):
         # A file object of its own: bytes that a closed pipe refused would make Python complain at exit.
-        with open(path, "ab") if path else open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+        with open(path, "ab") if path else open(1, "wb", closefd=False) as stream:
             yield stream
         return
     from xopen import xopen

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -12,14 +13,28 @@ from pprof_run.cli.outputs import Output, check_outputs, output_path, parse_expo
 from pprof_run.cli.terminal import exit_on_error, progress, say
 from pprof_run.collectors import signals
 from pprof_run.collectors.launch import create_spool, run_target
-from pprof_run.collectors.settings import COLLECTORS, make_settings
+from pprof_run.collectors.settings import COLLECTORS, RANGES, make_settings
 from pprof_run.collectors.target import Target, resolve_target
 from pprof_run.exporters.registry import find_exporter
 from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, PprofRunError
 
 
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Takes `-mpytest` as Python does."""
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.NoSuchOption:
+            at = next((at for at, word in enumerate(args) if re.fullmatch(r"-m[\w.]+", word)), None)
+            if at is None:
+                raise
+        return super().parse_args(ctx, [*args[:at], "-m", args[at][2:], *args[at + 1 :]])
+
+
 @click.command(
-    "pprof-run", context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]}
+    "pprof-run",
+    cls=_RunCommand,
+    context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]},
 )
 @click.argument("words", metavar="SCRIPT.py|-m MODULE|COMMAND [ARGS]...", nargs=-1, type=click.UNPROCESSED)
 @click.option("-m", "is_module", is_flag=True, help="The target is a module, as with python -m.")
@@ -61,6 +76,12 @@ from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, PprofR
     help="What records the ops.",
 )
 @click.option(
+    "--emit",
+    type=click.Choice(RANGES),
+    multiple=True,
+    help="Also emit ops as ranges for Nsight Systems or VTune.",
+)
+@click.option(
     "--python", metavar="PATH", help="The interpreter for a script or module.  [default: the one on PATH]"
 )
 @click.option(
@@ -79,6 +100,7 @@ def main(
     activities: str | None,
     scopes: str,
     collector: str,
+    emit: tuple[str, ...],
     python: str | None,
     spool_dir: Path | None,
 ) -> None:
@@ -88,7 +110,7 @@ def main(
     """
     with exit_on_error():
         target = resolve_target(words, is_module, python)
-        settings = make_settings(collector, scopes, activities, target.may_register_backend)
+        settings = make_settings(collector, scopes, activities, emit, target.may_register_backend)
         trace = Output("chrome", output_path(output))
         with signals.kept_from_new_threads():
             outputs = list(dict.fromkeys([trace, *parse_exports(exports, trace.path or Path("trace.json"))]))
@@ -149,19 +171,29 @@ def _deliver(spool: Path, outputs: list[Output], quiet: bool) -> bool:
     return succeeded
 
 
+def _changed_since(path: Path, time_ns: int | None) -> bool:
+    return path.is_file() and path.parent != Path("/dev") and path.stat().st_mtime_ns > (time_ns or 0)
+
+
 def _export(spool: Path, outputs: list[Output], quiet: bool) -> bool:
     from pprof_run.exporters.report import Report
     from pprof_run.readers.spool import read_spool
 
     with progress("Reading the recording"):
         report = Report(read_spool(spool))
+    programs_own = [
+        each.path for each in outputs if each.path and _changed_since(each.path, report.trace.run.start_ns)
+    ]
     written = write_outputs(report, outputs)
+    for path in programs_own:
+        say(f"{path} was written during the run, perhaps by the program. That file is now {path}.old.")
     with progress("Summarising"):
         notices = report.summary.notices
+    is_whole = written == outputs and not any(str(spool) in notice for notice in report.trace.run.notices)
     if quiet:
         for notice in notices:
             say(notice)
-        return written == outputs
+        return is_whole
     with contextlib.suppress(OSError), open(2, "wb", closefd=False) as standard_error:
         standard_error.write(b"\n")
         find_exporter("table").write(report, standard_error)
@@ -169,4 +201,4 @@ def _export(spool: Path, outputs: list[Output], quiet: bool) -> bool:
     if paths := [str(output.path) for output in written if output.path]:
         viewer = " (the timeline opens at ui.perfetto.dev)" if outputs[0] in written else ""
         say(f"wrote {', '.join(paths)}{viewer}")
-    return written == outputs
+    return is_whole

@@ -18,6 +18,14 @@ def _regex(context: click.Context, parameter: click.Parameter, text: str | None)
         raise click.BadParameter(f"{text!r} is not a regular expression ({error}).") from error
 
 
+def _step_range(context: click.Context, parameter: click.Parameter, text: str | None) -> slice | None:
+    if text is None:
+        return None
+    if not (ends := re.fullmatch(r"(\d*):(\d*)", text, re.ASCII)):
+        raise click.BadParameter(f"{text!r} is not a range. Steps 2, 3 and 4 are 2:5.")
+    return slice(*(int(end) if end else None for end in ends.groups()))
+
+
 @click.command("pprof-summary", context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument(
     "traces", metavar="TRACE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False)
@@ -43,6 +51,7 @@ def _regex(context: click.Context, parameter: click.Parameter, text: str | None)
 @click.option(
     "--filter", "pattern", metavar="REGEX", callback=_regex, help="Keep the rows with a matching name."
 )
+@click.option("--steps", metavar="A:B", callback=_step_range, help="Count only steps A to B-1, from 0.")
 @click.version_option(package_name="pprof-run")
 def main(
     traces: tuple[Path, ...],
@@ -52,6 +61,7 @@ def main(
     sort: str | None,
     top: int | None,
     pattern: re.Pattern[str] | None,
+    steps: slice | None,
 ) -> None:
     """Explain a trace from pprof-run or torch.profiler.
 
@@ -61,7 +71,7 @@ def main(
     from pprof_run.readers.inputs import files_in, read_traces
 
     with exit_on_error():
-        view = View(by, sort, top, pattern)
+        view = View(by, sort, top, pattern, steps)
         check_view(view)
         outputs = parse_exports(exports, traces[0].resolve() if traces[0].is_dir() else traces[0])
         if format_name or all(output.path for output in outputs):

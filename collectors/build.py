@@ -106,15 +106,28 @@ def _fingerprint(torch: TorchInstall, compiler: Sequence[str]) -> str:
 
 
 def _build_once(torch: TorchInstall, compiler: Sequence[str], library: Path, progress: Progress) -> Path:
-    if library.exists():
+    if _is_whole(library):
         return library
     library.parent.mkdir(parents=True, exist_ok=True)
     # Ranks and other runs race to build the same file.
     with progress("Building the recorder, once for this torch"), filelock.FileLock(f"{library}.lock"):
-        if not library.exists():
+        if not _is_whole(library):
             with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
                 _build_and_try(torch, compiler, Path(scratch)).replace(library)
+            library.with_suffix(".sha256").write_bytes(_checksum(library))
     return library
+
+
+def _is_whole(library: Path) -> bool:
+    """Loading one that a crash or a cache tool cut short would kill the program."""
+    try:
+        return library.with_suffix(".sha256").read_bytes() == _checksum(library)
+    except FileNotFoundError:
+        return False
+
+
+def _checksum(library: Path) -> bytes:
+    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
 
 
 def _build_and_try(torch: TorchInstall, compiler: Sequence[str], scratch: Path) -> Path:

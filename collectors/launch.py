@@ -53,7 +53,7 @@ def run_target(
                 f"cannot use the spool {spool}: {error.strerror}. Choose another folder with --spool-dir."
             ) from error
         pid = _spawn(command, spool, callers_mask)
-        relay = stack.enter_context(signals.relay_to(pid))
+        relay = stack.enter_context(signals.relay_to(pid, command))
         threading.Thread(target=meanwhile).start()
         status, outcome = _wait(pid, relay, spool)
     with contextlib.suppress(OSError):  # the reader says so if this is missing
@@ -64,7 +64,7 @@ def run_target(
 def _write_manifest(spool: Path, command: Sequence[str], settings: Settings) -> None:
     manifest = {
         "version": layout.VERSION,
-        "command": list(command),
+        "command": [os.fsencode(word).decode(errors="backslashreplace") for word in command],
         "origin_monotonic_ns": time.monotonic_ns(),
         "origin_epoch_ns": time.time_ns(),
         **settings._asdict(),

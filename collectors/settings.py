@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pprof_run.model.errors import WrongCall
 
 COLLECTORS = ("auto", "native", "kineto")
+RANGES = ("nvtx", "itt")
 ACTIVITIES = ("cpu", "cuda", "xpu", "mtia", "hpu", "privateuse1")
 
 _RECORD_SCOPES = (
@@ -22,7 +23,7 @@ _RECORD_SCOPES = (
 )
 _SCOPES: dict[str, tuple[str, ...]] = {
     "all": _RECORD_SCOPES,
-    "top": ("USER_SCOPE",),
+    "top": _RECORD_SCOPES,
     "user": ("USER_SCOPE",),
     "backward": ("BACKWARD_FUNCTION",),
     "torchscript": ("TORCHSCRIPT_FUNCTION",),
@@ -37,21 +38,36 @@ class Settings(NamedTuple):
     outermost_only: bool
     ops: bool
     devices: list[str] | None  # None for whichever the program uses
+    emit: list[str]
 
 
 def make_settings(
-    collector: str, scopes: str, activities: str | None, is_backend: Callable[[str], bool]
+    collector: str,
+    scopes: str,
+    activities: str | None,
+    emit: Sequence[str],
+    is_backend: Callable[[str], bool],
 ) -> Settings:
     """`is_backend` tells whether a name may be that of the target's PrivateUse1 backend."""
     scope_names = _split("scope", scopes, list(_SCOPES))
     record_scopes = {scope for name in scope_names for scope in _SCOPES[name]}
     outermost_only = "top" in scope_names
-    if outermost_only and record_scopes == {"USER_SCOPE"}:
-        record_scopes = set(_RECORD_SCOPES)
+    if outermost_only and (others := set(scope_names) - {"top", "user", "user_scope"}):
+        raise WrongCall(
+            f"--scopes=top keeps outermost ops of every kind, so it cannot be joined with {min(others)}."
+        )
 
     asked = ["cpu"] if activities is None else _split("activity", activities, ACTIVITIES, is_backend)
     devices = None if activities is None else [name for name in asked if name != "cpu"]
-    return Settings(collector, scope_names, sorted(record_scopes), outermost_only, "cpu" in asked, devices)
+    return Settings(
+        collector,
+        scope_names,
+        sorted(record_scopes),
+        outermost_only,
+        "cpu" in asked,
+        devices,
+        sorted(set(emit)),
+    )
 
 
 def _split(

@@ -5,28 +5,28 @@ import os
 import resource
 import select
 import signal
+import struct
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
+_NAMES = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU", "PWR", "URG", "WINCH")
 FORWARDED = {
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGALRM,
+    *(int(signal.Signals[f"SIG{name}"]) for name in _NAMES),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 # How far apart the deliveries of one broadcast may be.
 _BROADCAST_S = 0.1
+# An older report is of a signal that missed pprof-run.
+_STALE_S = 0.4
 
+_REPORT = struct.Struct("id")  # a signal, and when it came
 _WITNESS = f"""\
-import os, signal
-for number in {sorted(map(int, FORWARDED))}:
-    signal.signal(number, lambda number, frame: os.write(1, bytes([number])))
+import os, signal, struct, time
+for number in {sorted(FORWARDED)}:
+    signal.signal(number, lambda n, _: os.write(1, struct.pack({_REPORT.format!r}, n, time.monotonic())))
 signal.pthread_sigmask(signal.SIG_SETMASK, [])
 os.read(0, 1)
 """
@@ -42,7 +42,7 @@ class SignalRelay:
     def __init__(self, target: int, witness_reports: int) -> None:
         self._target = target
         self._reports = witness_reports
-        self._seen: set[int] = set()
+        self._seen_at: dict[int, float] = {}
 
     def pass_on(self, number: int) -> None:
         if self._witness_saw(number) and os.getpgid(self._target) == os.getpgrp():
@@ -52,15 +52,14 @@ class SignalRelay:
             os.kill(self._target, number)
 
     def _witness_saw(self, number: int) -> bool:
-        deadline = time.monotonic() + _BROADCAST_S
-        while number not in self._seen:
-            if not select.select([self._reports], [], [], max(0, deadline - time.monotonic()))[0]:
+        now = time.monotonic()
+        while self._seen_at.pop(number, 0) < now - _STALE_S:
+            if not select.select([self._reports], [], [], max(0, now + _BROADCAST_S - time.monotonic()))[0]:
                 return False
-            reported = os.read(self._reports, 64)
+            reported = os.read(self._reports, 64 * _REPORT.size)
             if not reported:
                 return False
-            self._seen.update(reported)
-        self._seen.remove(number)
+            self._seen_at.update(_REPORT.iter_unpack(reported))
         return True
 
 
@@ -81,10 +80,11 @@ def allow_interrupt() -> None:
 
 
 @contextlib.contextmanager
-def relay_to(target: int) -> Iterator[SignalRelay]:
+def relay_to(target: int, command: Sequence[str]) -> Iterator[SignalRelay]:
     """The caller has blocked `FORWARDED`, so the witness misses none while it starts."""
     with subprocess.Popen(
-        [sys.executable, "-I", "-S", "-c", _WITNESS],
+        # Its command line holds the target's and not ours, so that `pkill -f` finds both or neither.
+        [os.path.realpath(sys.executable), "-I", "-S", "-c", _WITNESS, *command],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

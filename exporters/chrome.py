@@ -8,7 +8,8 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from pprof_run.analysis.launches import calls_behind
+from pprof_run.analysis.work import calls_behind
+from pprof_run.exporters.chrome_marks import marked_trace
 from pprof_run.exporters.chrome_tracks import assign_tracks
 from pprof_run.exporters.report import Report
 from pprof_run.model import embedded
@@ -23,10 +24,10 @@ _Texts = NDArray[np.object_]
 
 
 def write(report: Report, file: BinaryIO) -> None:
-    file.writelines(_Timeline(report.trace).pieces())
+    file.writelines(_Writer(marked_trace(report.timeline, report.critical_path)).pieces())
 
 
-class _Timeline:
+class _Writer:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._tracks, self._track, self._titles = assign_tracks(trace)

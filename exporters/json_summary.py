@@ -33,6 +33,14 @@ def write(report: Report, file: BinaryIO) -> None:
         "steps": None
         if steps is None
         else {"count": len(steps), "median_ns": steps.median_ns, "slowest": steps.slowest},
+        "breakdown": summary.breakdown,
+        "critical_path": summary.critical_path,
+        "kernel_classes": summary.kernel_classes,
+        "device_work": summary.device_work,
+        "copies": summary.copies,
+        "streams": summary.streams,
+        "stream_waits": summary.stream_waits,
+        "profiler_overhead_ns": summary.profiler_overhead_ns,
         "memory": None,
         "processes": summary.processes,
         "in_flight": run.in_flight,

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pprof_run.analysis.summary import Summary
+from pprof_run.exporters.device_overview import device_overview
 from pprof_run.model.text import count_of, duration_text, size_text
 
 _MOST_LISTED = 4
@@ -18,9 +19,7 @@ def overview(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "Run", _run(summary)
     yield "Recorded", _recorded(summary)
     yield "Steps", _steps(summary)
-    yield from (("Device" if position == 0 else "", text) for position, text in enumerate(_devices(summary)))
-    if summary.sync_events:
-        yield "Sync events", ", ".join(f"{count:,} {kind}" for kind, count in summary.sync_events.items())
+    yield from device_overview(summary)
     if in_flight := Counter(event.name for event in summary.run.in_flight):
         more = len(in_flight) - _MOST_LISTED
         yield (
@@ -65,21 +64,10 @@ def _steps(summary: Summary) -> str:
     if len(steps) == 1:
         return f"1, of {duration_text(steps.median_ns)}"
     text = f"{len(steps):,}, median {duration_text(steps.median_ns)}"
-    text += f", slowest {duration_text(int(steps.durations[steps.slowest]))} (step {steps.slowest})"
+    text += (
+        f", slowest {duration_text(int(steps.durations[steps.slowest - steps.first]))} (step {steps.slowest})"
+    )
     apart = [f"{steps.steady.start} warm-up"] * bool(steps.steady.start) + ["a stub"] * (
         steps.steady.stop < len(steps)
     )
     return text + (f", without {' and '.join(apart)}" if apart else "")
-
-
-def _devices(summary: Summary) -> Iterator[str]:
-    if not summary.devices:
-        yield "not collected" if summary.devices is None else "did no work"
-        return
-    several_ranks = len({row.rank for row in summary.devices}) > 1
-    for row in summary.devices[:_MOST_LISTED]:
-        share = f" ({row.busy_ns / row.span_ns:.0%})" if row.span_ns else ""
-        name = f"{row.device} of rank {row.rank}" if several_ranks and row.rank is not None else row.device
-        yield f"{name}: busy {duration_text(row.busy_ns)} of {duration_text(row.span_ns)}{share}"
-    if len(summary.devices) > _MOST_LISTED:
-        yield f"and {len(summary.devices) - _MOST_LISTED:,} more, listed by --format json"

@@ -2,28 +2,40 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from pprof_run.analysis import rows
+from pprof_run.analysis.critical_path import Path, find_critical_path
+from pprof_run.analysis.selection import only_steps
 from pprof_run.analysis.summary import Summary, summarize
+from pprof_run.analysis.timeline import Timeline
 from pprof_run.exporters.view import View
 from pprof_run.model.errors import WrongCall
 from pprof_run.model.trace import Trace
 
-_ROW_TYPES: dict[str, type] = {
-    "op": rows.RangeRow,
-    "scope": rows.RangeRow,
-    "kernel": rows.KernelRow,
-    "sync": rows.SyncRow,
-    "step": rows.StepRow,
-    "thread": rows.ThreadRow,
+# For each `--by` key: the type of its rows, and how to get them from a summary.
+_TABLES: dict[str, tuple[type, Callable[[Summary], Sequence[Any] | None]]] = {
+    "op": (rows.RangeRow, attrgetter("ops")),
+    "scope": (rows.ScopeRow, attrgetter("scopes")),
+    "kernel": (rows.KernelRow, attrgetter("kernels")),
+    "sync": (rows.SyncRow, attrgetter("syncs")),
+    "step": (rows.StepRow, lambda summary: None if summary.steps is None else summary.steps.rows()),
+    "thread": (rows.ThreadRow, attrgetter("threads")),
+    "time": (rows.BreakdownRow, attrgetter("breakdown")),
+    "path": (rows.PathRow, lambda summary: summary.critical_path.rows if summary.critical_path else None),
+    "class": (rows.KernelRow, attrgetter("kernel_classes")),
+    "work": (rows.KernelRow, attrgetter("device_work")),
+    "copy": (rows.CopyRow, attrgetter("copies")),
+    "stream": (rows.StreamRow, attrgetter("streams")),
+    "wait": (rows.StreamWaitRow, attrgetter("stream_waits")),
 }
+_ASCENDING = ("rank", "device", "stream", "on_stream", "step", "pid", "tid", "start_ns")
 
 
 def columns_of(by: str) -> list[str]:
-    return [column.name for column in dataclasses.fields(_ROW_TYPES[by])]
+    return [column.name for column in dataclasses.fields(_TABLES[by][0])]
 
 
 def check_view(view: View) -> None:
@@ -34,21 +46,24 @@ def check_view(view: View) -> None:
         )
 
 
-@dataclass(frozen=True)
 class Report:
-    trace: Trace
-    view: View = field(default_factory=View)
+    def __init__(self, trace: Trace, view: View | None = None) -> None:
+        self.view = view or View()
+        whole = Timeline(trace)
+        self.timeline = whole if self.view.steps is None else only_steps(whole, self.view.steps)
+        self.trace = self.timeline.trace
+
+    @functools.cached_property
+    def critical_path(self) -> Path | None:
+        return find_critical_path(self.timeline) if self.trace.run.devices_collected else None
 
     @functools.cached_property
     def summary(self) -> Summary:
-        return summarize(self.trace)
+        return summarize(self.timeline, self.critical_path)
 
     def all_rows(self, by: str) -> Sequence[Any] | None:
         """None if they were not collected."""
-        if by == "step":
-            return None if self.summary.steps is None else self.summary.steps.rows()
-        found: Sequence[Any] | None = getattr(self.summary, f"{by}s")
-        return found
+        return _TABLES[by][1](self.summary)
 
     def matching_rows(self, by: str) -> Sequence[Any] | None:
         """After `--filter` and `--sort`."""
@@ -63,7 +78,9 @@ class Report:
             ]
         if column in columns_of(by):
             known = [row for row in found if getattr(row, column) is not None]
-            is_amount = column == "calls" or (column.endswith("_ns") and column != "start_ns")
+            is_amount = column not in _ASCENDING and not any(
+                isinstance(getattr(row, column), str) for row in known[:1]
+            )
             known.sort(key=lambda row: getattr(row, column), reverse=is_amount)
             found = known + [row for row in found if getattr(row, column) is None]
         return found

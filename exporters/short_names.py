@@ -11,7 +11,7 @@ _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _MANGLED_LENGTH = re.compile(r"\d+")
 # What a kernel's template arguments say about types and plumbing, as opposed to what it computes.
 _PLUMBING = re.compile(
-    r"(?i)(void|bool|char|short|int|long|float|double|unsigned|signed|const|true|false|auto|operator|lambda|"
+    r"(?i)(void|bool|char|short|int|long|float|double|unsigned|signed|const|true|false|auto|decltype|nullptr|operator|lambda|"
     r"_*(nv_|hip_)?(b?float|half)\w*|u?int\d+_t|complex|array|tuple|\w*offsetcalculator|(load|store)with\w+|"
     r"tensoriterator\w*|scalar|gpu_kernel\w*|[ab]?u?(bi)?naryfunctor|reduceop|func_wrapper_t|"
     r"tensorlist\w*metadata|optype|.)$"

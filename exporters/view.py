@@ -3,7 +3,21 @@
 import re
 from typing import NamedTuple
 
-BY_KEYS = ("op", "scope", "kernel", "sync", "step", "thread")
+BY_KEYS = (
+    "op",
+    "scope",
+    "kernel",
+    "sync",
+    "step",
+    "thread",
+    "time",
+    "path",
+    "class",
+    "work",
+    "copy",
+    "stream",
+    "wait",
+)
 
 
 class View(NamedTuple):
@@ -11,3 +25,4 @@ class View(NamedTuple):
     sort: str | None = None
     top: int | None = None
     filter: re.Pattern[str] | None = None
+    steps: slice | None = None

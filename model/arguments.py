@@ -20,7 +20,13 @@ def values_of(key: str, objects: Sequence[bytes]) -> list[Any]:
 
 def as_ids(values: Sequence[object]) -> Ints:
     """NONE for whatever is not a whole number from 0 up."""
-    return np.array([v % _ID_RANGE if type(v) is int and v >= 0 else NONE for v in values], np.int64)
+    try:
+        numbers = msgspec.convert(values, list[int | None], strict=False)
+    except msgspec.ValidationError:
+        numbers = [value if type(value) is int else None for value in values]
+    return np.array(
+        [NONE if number is None or number < 0 else number % _ID_RANGE for number in numbers], np.int64
+    )
 
 
 @functools.cache

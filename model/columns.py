@@ -70,3 +70,35 @@ def look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
 def follow(table: Ints | Sequence[int], rows: Ints) -> Ints:
     """`table[rows]`, where NONE stays NONE."""
     return np.append(np.asarray(table, np.int64), NONE)[rows]
+
+
+def latest(groups: Ints, times: Ints, wanted_groups: Ints, wanted_times: Ints) -> Ints:
+    """Each wanted group's last row up to the wanted time, or NONE. Rows are by group, then time."""
+    found = np.full(len(wanted_groups), NONE)
+    by_group = stable_order(wanted_groups)
+    for stretch in runs(wanted_groups[by_group]):
+        rows = by_group[stretch]
+        first, last = (groups.searchsorted(wanted_groups[rows[0]], side) for side in ("left", "right"))
+        so_far = times[first:last].searchsorted(wanted_times[rows], "right")
+        found[rows] = np.where(so_far > 0, first + so_far - 1, NONE)
+    return found
+
+
+def latest_unordered(groups: Ints, times: Ints, wanted_groups: Ints, wanted_times: Ints) -> Ints:
+    order = np.lexsort((times, groups))
+    return follow(order, latest(groups[order], times[order], wanted_groups, wanted_times))
+
+
+def largest_by(groups: Ints, values: Ints, size: int) -> Ints:
+    """The row of each group's largest value, or NONE for an empty group."""
+    order = np.lexsort((values, groups))
+    rows = np.full(size, NONE)
+    rows[groups[order]] = order  # the last one stays
+    return rows
+
+
+def expand(first: Ints, stop: Ints) -> tuple[Ints, Ints]:
+    """Every number of each range, and which range it came from."""
+    counts = (stop - first).clip(min=0)
+    source = np.repeat(np.arange(len(counts)), counts)
+    return np.arange(len(source)) - (np.cumsum(counts) - counts - first)[source], source

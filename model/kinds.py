@@ -29,6 +29,10 @@ ON_DEVICE = (*WORK, Kind.DEVICE_SCOPE, Kind.SYNC_EVENT, Kind.DEVICE_WAIT)
 
 OP_CATEGORY = "cpu_op"
 SCOPE_CATEGORY = "user_annotation"
+DEVICE_SPAN_CATEGORY = "device_span"  # the time between a backend's timing events around an op
+# What our exporter works out and draws. A reader skips it, as it is no part of the recording.
+CRITICAL_PATH_CATEGORY = "critical_path"
+STREAM_WAIT_CATEGORY = "stream_wait"
 
 _KINDS = {
     OP_CATEGORY: Kind.OP,
@@ -39,6 +43,7 @@ _KINDS = {
     "gpu_memcpy": Kind.COPY,
     "gpu_memset": Kind.MEMSET,
     "mtia_ccp_events": Kind.DEVICE_WORK,
+    DEVICE_SPAN_CATEGORY: Kind.DEVICE_WORK,
     "hpu_op": Kind.RUNTIME_CALL,
     "cuda_sync": Kind.SYNC_EVENT,
     "overhead": Kind.OVERHEAD,

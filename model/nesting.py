@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pprof_run.model.columns import NONE, Ints, runs, stable_order
+from pprof_run.model.columns import NONE, Ints, latest
 
 _FOREVER = np.iinfo(np.int64).max
 
@@ -44,20 +44,19 @@ def crossed(intervals: Intervals, subtree_end: Ints) -> Ints:
 
 def enclosing(intervals: Intervals, parent: Ints, wanted: Intervals) -> Ints:
     """For each wanted interval, the innermost of `intervals` around it on its lane, or NONE."""
-    found = np.full(len(wanted.lane), NONE)
-    by_lane = stable_order(wanted.lane)
-    for stretch in runs(wanted.lane[by_lane]):
-        rows = by_lane[stretch]
-        lane = wanted.lane[rows[0]]
-        first, last = intervals.lane.searchsorted(lane), intervals.lane.searchsorted(lane, "right")
-        begun = intervals.start[first:last].searchsorted(wanted.start[rows], "right")
-        found[rows] = np.where(begun > 0, first + begun - 1, NONE)
+    found = latest(intervals.lane, intervals.start, wanted.lane, wanted.start)
     end_or_forever = np.append(intervals.end, _FOREVER)
     searching = np.flatnonzero(end_or_forever[found] < wanted.end)
     while len(searching):
         found[searching] = parent[found[searching]]
         searching = searching[end_or_forever[found[searching]] < wanted.end[searching]]
     return found
+
+
+def middles(intervals: Intervals) -> Intervals:
+    """To find what is around an event that another clock timed."""
+    middle = intervals.start + (intervals.end - intervals.start) // 2
+    return Intervals(intervals.lane, middle, middle)
 
 
 def roots(parent: Ints) -> Ints:

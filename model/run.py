@@ -13,6 +13,7 @@ class Process:
     name: str = ""
     rank: int | None = None
     device: int | None = None
+    backend: str | None = None  # of a device: cuda, mtia, or a PrivateUse1 backend's name
     peak_rss_bytes: int | None = None
     is_program: bool = True  # False for devices and the profiler's own tracks
     original_pid: int | None = None  # where `pid` is a stand-in, because two processes had the same one
@@ -48,6 +49,7 @@ class Run:
     exit_status: int | None = None  # negative for a signal
     scopes: list[str] | None = None  # as given to --scopes
     ops_collected: bool = True
+    steps_collected: bool = True  # they are found from user scopes
     devices_collected: bool = False
     in_flight: list[InFlight] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)

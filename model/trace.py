@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -130,12 +130,23 @@ class Trace:
         return self.with_run(notices=list(dict.fromkeys([*self.run.notices, *notices])))
 
     def is_named(self, pattern: re.Pattern[str], rows: Ints | slice = _ALL) -> Mask:
-        return np.array([bool(pattern.match(text)) for text in self.strings], bool)[self.events.name[rows]]
+        return self.classify(lambda name: bool(pattern.match(name)), rows).astype(bool)
+
+    def classify(self, class_of: Callable[[str], int], rows: Ints | slice = _ALL) -> Ints:
+        """Asks once for each name that these events have."""
+        names = self.events.name[rows]
+        used = np.flatnonzero(np.bincount(names, minlength=1))
+        classes = np.zeros(len(self.strings), np.int32)
+        classes[used] = [class_of(self.strings[name]) for name in used]
+        return classes[names]
 
     def argument(self, key: str, rows: Ints) -> list[Any]:
         """The value that each of these events has for an argument, or None."""
         positions = self.events.arguments[rows].tolist()
         return values_of(key, [self.arguments[at] if at != NONE else b"{}" for at in positions])
+
+    def pids(self, rows: Ints) -> Ints:
+        return np.array([lane.pid for lane in self.lanes], np.int64)[self.events.lane[rows]]
 
     def process_of_lanes(self) -> list[Process]:
         by_pid = {process.pid: process for process in self.processes}

@@ -13,17 +13,26 @@ from pprof_run.model import embedded
 from pprof_run.model.arguments import as_ids, values_of
 from pprof_run.model.columns import NONE, Ints, follow, group, intern, look_up
 from pprof_run.model.errors import UnreadableTrace
-from pprof_run.model.kinds import HOST_RANGES, ON_DEVICE, OP_CATEGORY, Kind, kind_of
+from pprof_run.model.kinds import (
+    CRITICAL_PATH_CATEGORY,
+    HOST_RANGES,
+    ON_DEVICE,
+    OP_CATEGORY,
+    STREAM_WAIT_CATEGORY,
+    Kind,
+    current_category,
+    kind_of,
+)
 from pprof_run.model.nesting import Intervals, enclosing, parents
-from pprof_run.model.run import Run
+from pprof_run.model.run import Process, Run
 from pprof_run.model.text import count_of
 from pprof_run.model.trace import Events, Flows, Trace
 from pprof_run.readers.chrome_json import Document, Entries, column, nanoseconds, read_document
 from pprof_run.readers.chrome_lanes import LaneTable
 
 _PHASES = ("X", "i", "I", "s", "f", "M")
-# These arrows repeat what `correlation` says.
-_LAUNCH_FLOWS = {"ac2g", "async", "async_gpu", "async_cpu_to_gpu"}
+# These arrows repeat what the events' arguments say.
+_DERIVED_FLOWS = {"ac2g", "async", "async_gpu", "async_cpu_to_gpu", STREAM_WAIT_CATEGORY}
 _LEGACY_PID = "CPU functions"
 _FILE_KEYS = {"schemaVersion", "displayTimeUnit", "baseTimeNanoseconds", "traceName", embedded.KEY}
 
@@ -44,7 +53,10 @@ def _to_trace(path: Path, document: Document) -> Trace:
     ours = _embedded(path, document.metadata)
     base_ns = msgspec.convert(document.metadata.get("baseTimeNanoseconds", 0), int, strict=False)
     lanes = LaneTable(having("M"), _rank(document.metadata), ours)
-    events, strings, arguments = _events(having("X"), having("i", "I"), base_ns, lanes)
+    complete = having("X")
+    if ours:
+        complete = complete.compress(np.array(column(complete, "cat"), object) != CRITICAL_PATH_CATEGORY)
+    events, strings, arguments = _events(complete, having("i", "I"), base_ns, lanes)
     notices = document.notices + [
         f"Left out {count_of(int(count), 'event')} of phase {name!r}, which torch.profiler does not write."
         for name, count in zip(phases, np.bincount(phase), strict=True)
@@ -58,7 +70,7 @@ def _to_trace(path: Path, document: Document) -> Trace:
         events=events,
         strings=strings,
         lanes=lanes.lanes,
-        processes=lanes.processes,
+        processes=lanes.processes if ours else _with_backend(lanes.processes, events, strings),
         run=ours.run if ours else _infer_run(events),
         arguments=arguments,
         metadata={key: value for key, value in document.metadata.items() if key not in _FILE_KEYS},
@@ -124,6 +136,14 @@ def _arguments(entries: Entries) -> tuple[list[bytes], Ints]:
     return list(map(compact, raw[present])), np.where(present, np.cumsum(present) - 1, NONE)
 
 
+def _with_backend(processes: list[Process], events: Events, strings: list[str]) -> list[Process]:
+    """The category of the runtime calls names it, if they all agree."""
+    categories = np.unique(events.category[events.kind == Kind.RUNTIME_CALL])
+    names = {current_category(strings[at], Kind.RUNTIME_CALL).rpartition("_")[0] for at in categories}
+    backend = names.pop() if len(names) == 1 else None
+    return [p if p.device is None else dataclasses.replace(p, backend=backend) for p in processes]
+
+
 def _infer_run(events: Events) -> Run:
     has_ops = bool(events.is_any(HOST_RANGES).any())
     has_devices = bool(events.is_any((Kind.RUNTIME_CALL, *ON_DEVICE)).any())
@@ -133,7 +153,7 @@ def _infer_run(events: Events) -> Run:
 def _with_flows(trace: Trace, ends: Entries, base_ns: int, lanes: LaneTable) -> Trace:
     """Ties each end of an arrow to the event that it lies in."""
     categories, category = intern(column(ends, "cat"))
-    wanted = np.array([name not in _LAUNCH_FLOWS for name in categories], bool)[category]
+    wanted = np.array([name not in _DERIVED_FLOWS for name in categories], bool)[category]
     ends, category = ends[wanted], category[wanted]
     if not len(ends):
         return trace

@@ -22,7 +22,10 @@ from pprof_run.model.text import count_of
 
 _EXACT_IN_A_FLOAT_US = 2.0**43  # above this, a float cannot hold three decimals
 _LATEST_US = 2.0**63 / 1000
-_KINETOS_NAME = re.compile(r'("cat": "\w+",\s*"name": ")((?:(?!",\s*"pid").)*)')
+# Where Kineto writes a name or a path with no escaping.
+_RAW_TEXT = re.compile(
+    r'("cat": "\w+",\s*"name": "|"traceName": ")(.*?)(?=",\s*"pid"|",?\s*\}\s*$|",$)', re.MULTILINE
+)
 
 
 class NotATrace(UnreadableTrace):
@@ -72,13 +75,16 @@ def read_document(path: Path) -> Document:
     text = _read_text(path)
     if not re.match(r"\s*[\[{]", text):
         raise NotATrace(f"{path} is not a trace: it is {'not JSON' if text.strip() else 'empty'}.")
+    notices = ["Bytes in the file that are not text are shown as \ufffd."] if "\ufffd" in text else []
     try:
-        return _decode(path, text, [])
+        return _decode(path, text, notices)
     except msgspec.DecodeError:
         text, repaired = _escape_names(text)
         if not repaired:
             raise
-    return _decode(path, text, [f"Escaped {count_of(repaired, 'name')} that made the file invalid JSON."])
+    return _decode(
+        path, text, [*notices, f"Escaped {count_of(repaired, 'name')} that made the file invalid JSON."]
+    )
 
 
 def _escape_names(text: str) -> tuple[str, int]:
@@ -91,7 +97,7 @@ def _escape_names(text: str) -> tuple[str, int]:
         repaired += escaped != found[2]
         return found[1] + escaped
 
-    return _KINETOS_NAME.sub(escape, text), repaired
+    return _RAW_TEXT.sub(escape, text), repaired
 
 
 def _read_text(path: Path) -> str:
@@ -99,11 +105,7 @@ def _read_text(path: Path) -> str:
         # Without its name, xopen goes by the content: browsers unpack a download and keep its `.gz`.
         with xopen(io.BytesIO(path.read_bytes()), "rb", threads=0) as file:
             data = file.read()
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise NotATrace(
-            f"{path} is not a trace: byte {error.start:,} is not {error.encoding} text."
-        ) from error
+        return data.decode(json.detect_encoding(data), errors="replace")
     except (OSError, EOFError, ImportError, zlib.error, LZMAError) as error:
         raise UnreadableTrace(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
 
@@ -117,7 +119,7 @@ def _decode(path: Path, text: str, notices: list[str]) -> Document:
             raise NotATrace(f"{path} is not a trace: it is JSON with no traceEvents.")
         events = keys.pop("traceEvents")
     try:
-        entries = msgspec.json.decode(events, type=list[Entry])
+        entries = msgspec.json.decode(events, type=list[Entry], strict=False)
     except msgspec.ValidationError as error:
         if events is text:
             raise NotATrace(f"{path} is not a trace: it is a list, but not of events ({error}).") from error

@@ -15,6 +15,8 @@ from pprof_run.model.columns import Ints, intern
 from pprof_run.model.kinds import OP_CATEGORY, SCOPE_CATEGORY, Kind
 from pprof_run.model.run import InFlight, Lane, Process, Run
 from pprof_run.model.trace import Events, Trace
+from pprof_run.readers.device_spans import DeviceSpans
+from pprof_run.readers.sites import Sites
 
 _HEADER = np.dtype([("tid", "<u4"), ("pthread_id", "<u4"), ("thread_name", "S24")])
 _RECORD = np.dtype([("ticks", "<i8"), ("value", "<u4"), ("head", "<u4")])
@@ -22,6 +24,7 @@ _STATUS = np.dtype([("ticks", "<i8"), ("run_ns", "<i8"), ("error", "<i8")])
 _TAG_SHIFT = 24
 _OPERAND_MASK = (1 << _TAG_SHIFT) - 1
 _USER_SCOPE, _LATE_END, _TEXT, _CLOCK = 8, 64, 65, 66
+_SITE, _SPAN = (67, 68), (69, 70, 71)
 _TEXT_BYTES = 12
 _STILL_OPEN = 0xFFFFFFFF
 _NO_END = -1
@@ -43,6 +46,8 @@ class Recording:
     trace: Trace
     clock: Clock
     tids_by_pthread_id: dict[int, int]
+    sites: Sites
+    spans: DeviceSpans
 
 
 class _Stream:
@@ -51,6 +56,7 @@ class _Stream:
         records = np.concatenate([np.fromfile(chunk, _RECORD, offset=_HEADER.itemsize) for chunk in chunks])
         tag = (records["head"] >> _TAG_SHIFT).astype(np.uint8)
         self.late_ends, self.clock_readings = records[tag == _LATE_END], records[tag == _CLOCK]
+        self.sites, self.spans = _tuples(records, tag, _SITE), _tuples(records, tag, _SPAN)
         self.names = _texts(records[tag == _TEXT])
         self.indexes = np.flatnonzero((tag > 0) & (tag < _LATE_END))
         self.is_scope = tag[self.indexes] == _USER_SCOPE
@@ -99,7 +105,8 @@ def read_records(folder: Path, process: Process, origin_ns: int, gone_ns: int | 
         else Run(in_flight=in_flight)
     )
     trace = Trace(Events.concatenate(parts), strings, lanes, [process], run)
-    return Recording(trace, clock, {int(header["pthread_id"]): int(header["tid"]) for header in headers})
+    tids_by_pthread_id = {int(header["pthread_id"]): int(header["tid"]) for header in headers}
+    return Recording(trace, clock, tids_by_pthread_id, *_notes(list(streams.values()), clock, origin_ns))
 
 
 def _read_streams(folder: Path) -> dict[int, _Stream]:
@@ -119,6 +126,31 @@ def _read_streams(folder: Path) -> dict[int, _Stream]:
         ends = ends[ends["value"] <= stream.indexes.max(initial=-1)]
         stream.end[stream.indexes.searchsorted(ends["value"])] = ends["ticks"]
     return streams
+
+
+def _tuples(records: NDArray[np.void], tag: NDArray[np.uint8], tags: Sequence[int]) -> NDArray[np.void]:
+    """A row for each tag, and a column for each run of records that has them all."""
+    parts = [records[tag == each] for each in tags]
+    return np.stack([part[: len(parts[-1])] for part in parts])
+
+
+def _notes(streams: Sequence[_Stream], clock: Clock, origin_ns: int) -> tuple[Sites, DeviceSpans]:
+    texts = [text for stream in streams for text in stream.names]
+    first_text = np.cumsum([0, *(len(stream.names) for stream in streams)])[:-1]
+
+    def joined(parts: list[NDArray[np.void]], height: int) -> tuple[NDArray[np.void], Ints, Ints]:
+        records = np.concatenate([np.empty((height, 0), _RECORD), *parts], axis=1)
+        stream = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
+        return records, (records["head"] & _OPERAND_MASK) + first_text[stream], stream
+
+    (begin, end), (chain, stack), stream = joined([each.sites for each in streams], len(_SITE))
+    tid = np.array([each.header["tid"] for each in streams], np.int64)[stream]
+    sites = Sites(tid, clock.to_ns(begin["ticks"]), clock.to_ns(end["ticks"]), chain, stack, texts)
+    (launch, begin, end), (op, _, _), _ = joined([each.spans for each in streams], len(_SPAN))
+    times = begin["ticks"] + origin_ns, end["ticks"] + origin_ns
+    return sites, DeviceSpans(
+        launch["value"], clock.to_ns(launch["ticks"]), begin["value"], *times, op, texts
+    )
 
 
 def _texts(records: NDArray[np.void]) -> list[str]:

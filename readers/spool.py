@@ -75,6 +75,7 @@ def _read(spool: Path) -> Trace:
         exit_status=outcome.exit_status if outcome else None,
         scopes=manifest.scope_names,
         ops_collected=manifest.ops and any(part.ops_collected for part in parts),
+        steps_collected="USER_SCOPE" in manifest.scopes,
         notices=list(dict.fromkeys(notices)),
     )
 

@@ -14,6 +14,7 @@ class Manifest(msgspec.Struct):
     origin_epoch_ns: int
     collector: str
     scope_names: list[str]
+    scopes: list[str]
     outermost_only: bool
     ops: bool
 

@@ -1,5 +1,6 @@
 """Joins one process's part of a spool: its log, its records and Kineto's windows."""
 
+import dataclasses
 from typing import NamedTuple
 
 from pprof_run.collectors.agent import layout
@@ -9,9 +10,12 @@ from pprof_run.model.run import Process
 from pprof_run.model.text import count_of
 from pprof_run.model.trace import Events, Trace
 from pprof_run.readers import spool_files as files
+from pprof_run.readers.device_spans import spans_as_trace
 from pprof_run.readers.records import Recording, read_records
+from pprof_run.readers.sites import with_sources
 from pprof_run.readers.window import outermost_ops_only, read_window
 
+_PRIVATE_USE = "privateuse1"
 _NO_CUDA_RECORDS = (
     "the driver gave Kineto no records. Stop any other tool that holds CUPTI (Nsight, DCGM's profiling "
     "metrics), and check that the driver is as new as torch's CUDA and allows profiling."
@@ -43,14 +47,26 @@ def read_process(
     recording = None
     if (log.folder / layout.STATUS).exists():
         recording = read_records(log.folder, process, manifest.origin_epoch_ns, gone_ns)
-    windows, traced, notices = _read_windows(log, process, recording)
+    used = log.all(files.DeviceUsed)
+    backend = next((entry.backend for entry in used if entry.device == _PRIVATE_USE), None)
+    windows, traced, silent, notices = _read_windows(log, process, recording)
+    if recording and len(recording.spans.op):
+        windows.append(spans_as_trace(recording.spans, process))
+        traced.add(_PRIVATE_USE)
+    for device in (entry.device for entry in used if entry.device in silent - traced):
+        name = backend if device == _PRIVATE_USE else device
+        cause = _NO_CUDA_RECORDS if device == "cuda" else _NO_PLUG_IN
+        notices.append(f"{name} activity was not collected: {cause}")
     trace = merge([recording.trace if recording else Trace(Events.of(0), [], [], [process]), *windows], True)
+    trace = _with_backend_name(trace, traced, backend)
+    if recording and traced:
+        trace = with_sources(trace, recording.sites, with_ops=manifest.scope_names != ["all"])
+    elif traced:
+        notices.append("Syncs have no source lines: only the native recorder notes them.")
     if manifest.outermost_only and manifest.ops and not recording:
         trace = outermost_ops_only(trace)
         notices.append("Kineto cannot skip nested ops, so --scopes=top was applied after recording them all.")
 
-    used = log.all(files.DeviceUsed)
-    backends = {entry.backend for entry in used if entry.device == "privateuse1" and entry.backend}
     if log.damaged_lines:
         notices.append(
             f"{count_of(log.damaged_lines, 'line')} of the log of process {process.pid} could not be read."
@@ -60,15 +76,15 @@ def read_process(
     trace = trace.with_notices(*(entry.text for entry in log.all(files.Notice)), *notices)
     return ProcessPart(
         trace.with_run(devices_collected=bool(traced)),
-        devices=traced | backends | {entry.device for entry in used},
+        devices=traced | {entry.device for entry in used} | ({backend} if backend else set()),
         ops_collected=bool(recording or windows),
     )
 
 
 def _read_windows(
     log: files.Log, process: Process, recording: Recording | None
-) -> tuple[list[Trace], set[str], list[str]]:
-    """The windows, the devices that gave records, and notices."""
+) -> tuple[list[Trace], set[str], set[str], list[str]]:
+    """The windows, the devices that gave records, those that gave none, and notices."""
     saved = {entry.window: entry for entry in log.all(files.WindowSaved)}
     windows, notices = [], []
     traced: set[str] = set()
@@ -84,14 +100,21 @@ def _read_windows(
         try:
             window = read_window(path, opened, saved[opened.window], process, recording)
         except UnreadableTrace as error:
-            notices.append(f"{lost}: {error}")
+            notices.append(f"{lost}: {error}")  # it names the file, so the spool is kept
             continue
         windows.append(window)
         (traced if window.run.devices_collected else silent).update(opened.devices)
-    for used in log.all(files.DeviceUsed):
-        if used.device in silent - traced:
-            name = used.backend if used.device == "privateuse1" else used.device
-            notices.append(
-                f"{name} activity was not collected: {_NO_CUDA_RECORDS if name == 'cuda' else _NO_PLUG_IN}"
-            )
-    return windows, traced, notices
+    return windows, traced, silent, notices
+
+
+def _with_backend_name(trace: Trace, traced: set[str], registered: str | None) -> Trace:
+    """Kineto's categories say `privateuse1`, or whatever the plug-in likes."""
+    if len(traced) != 1:
+        return trace
+    (name,) = traced
+    name = registered if name == _PRIVATE_USE and registered else name
+    processes = [
+        each if each.device is None else dataclasses.replace(each, backend=name, name=f"{name}:{each.device}")
+        for each in trace.processes
+    ]
+    return dataclasses.replace(trace, processes=processes)

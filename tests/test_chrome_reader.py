@@ -91,7 +91,7 @@ def test_whatever_is_left_out_is_said(summarize):
     [
         (b"", "empty"),
         (b"import torch\n", "not JSON"),
-        (b"\x80\x04\x95 a pickle", "not utf-8"),
+        (b"\x80\x04\x95 a pickle", "not JSON"),
         (b'{"lr": 0.1}', "no traceEvents"),
         (b"[1, 2]", "not of events"),
         (b'{"traceEvents": 5}', "Expected `array`"),

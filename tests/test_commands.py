@@ -18,6 +18,7 @@ ONE_OP = "import torch; torch.empty(1)"
         (["missing.py"], 2, ["missing.py: no such script"]),
         (["no-such-command"], 2, ["no such script or command"]),
         (["--scopes=usr", "job.py"], 2, ["'usr'", "user", "backward", "top"]),
+        (["--scopes=top,backward", "job.py"], 2, ["cannot be joined with backward"]),
         (["--scopes=", "job.py"], 2, ["unknown scope"]),
         (["--activities=cpu,gpu", "job.py"], 2, ["'gpu'", "cuda", "privateuse1"]),
         (["--export=xml", "job.py"], 2, ["'xml'", "chrome, table, csv, json"]),
@@ -73,6 +74,12 @@ def test_the_default_run_and_its_summary_again(shell):
     ]
 
 
+def test_a_trace_that_the_program_wrote_is_not_moved_in_silence(shell):
+    run = shell.profile(f"{ONE_OP}; open('trace.json', 'w').write('its own')", "-q")
+    assert (shell.folder / "trace.json.old").read_text() == "its own"
+    assert "That file is now trace.json.old" in run.stderr
+
+
 def test_exports_follow_the_traces_name_and_quiet_keeps_only_notices(shell):
     shell.write("job.py", ONE_OP)
     exports = [f"--export={name}" for name in ("csv", "json", "table", "chrome")]
@@ -106,6 +113,7 @@ def test_a_failed_export_keeps_the_recording(shell, programs_status):
         (["job.py"], 1, ["job.py is not a trace"]),
         (["tmp"], 1, ["no trace"]),
         (["trace.json", "--sort=speed"], 2, ["'speed'", "self_ns"]),
+        (["trace.json", "--steps=4:6"], 2, ["none of the trace's 0 steps"]),
         (["trace.json", "--export=chrome"], 2, ["would overwrite trace.json"]),
         (["trace.json", "--format=csv", "--export=json=-"], 2, ["standard output"]),
     ],

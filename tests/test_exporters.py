@@ -7,7 +7,7 @@ import pytest
 from rich.cells import cell_len
 
 from pprof_run.exporters.short_names import short_kernel_name, shorten_apart
-from support.commands import assert_one_message
+from support.commands import assert_one_message, complete_events
 from support.made_up import call, event, export, kernel, launch, op, scope, summary_of
 from support.shared import load_in_perfetto
 
@@ -66,7 +66,7 @@ def test_the_csv_has_the_jsons_columns_and_leaves_uncollected_cells_empty(trace_
 def test_rows_can_be_chosen_and_only_the_table_is_cut_short(trace_of):
     path = trace_of(*(op(f"op{at}", 100 * at, 100 * at + at) for at in range(40)), op("op3", 9000, 9001))
     assert len(export("csv", path).splitlines()) == 41
-    assert "Ops (10 of 40)" in export("table", path)
+    assert "Ops (12 of 40)" in export("table", path)
     chosen = summary_of(path, sort="calls", top=2, filter=re.compile("3$"))["ops"]
     assert [row["name"] for row in chosen] == ["op3", "op33"]
 
@@ -78,8 +78,10 @@ def test_overlapping_events_all_show_in_perfetto(tmp_path, trace_of):
     text = export("chrome", trace_of(*chain, *crossing, *graph, launch(8, 8, 3)))
     (tmp_path / "out.json").write_text(text)
     assert summary_of(tmp_path / "out.json") == summary_of(tmp_path / "trace.json")
-    assert len({event["tid"] for event in json.loads(text)["traceEvents"] if event["name"] == "k"}) == 3
-    assert load_in_perfetto(tmp_path / "out.json") == {"slices": 57, "flows": 3, "problems": {}}
+    events = complete_events(tmp_path / "out.json")
+    assert len({event["tid"] for event in events if (event["cat"], event["name"]) == ("kernel", "k")}) == 3
+    marks = sum(event["cat"] == "critical_path" for event in events)
+    assert load_in_perfetto(tmp_path / "out.json") == {"slices": 57 + marks, "flows": 3, "problems": {}}
 
 
 @pytest.mark.parametrize(

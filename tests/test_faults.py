@@ -20,7 +20,7 @@ def test_the_recorder_builds_without_a_warning(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_racing_runs_build_once_and_later_runs_not_at_all(tmp_path):
+def test_racing_runs_build_once_and_only_damage_builds_again(tmp_path):
     compiler = Shell(tmp_path).write("cxx", f'#!/bin/sh\necho >> {tmp_path}/builds\nexec g++ "$@" -O0')
     compiler.chmod(0o755)
 
@@ -32,6 +32,10 @@ def test_racing_runs_build_once_and_later_runs_not_at_all(tmp_path):
     with ThreadPoolExecutor() as pool:
         assert [*pool.map(run, "ab"), run("c")] == ["native"] * 3
     assert (tmp_path / "builds").read_text() == "\n"
+
+    (library,) = (tmp_path / "cache").glob("*.so")
+    library.write_bytes(library.read_bytes()[:8000])
+    assert run("after_damage") == "native"
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,77 @@ def test_a_graphs_kernels_go_to_its_replay(shell):
     assert run.rows("scopes")["replay"]["device_total_ns"] > 0
 
 
+def test_each_sync_has_its_line(shell):
+    source = """\
+        import torch
+        x = torch.randn(2048, 2048, device="cuda")
+        on_cpu = torch.ones(1)
+        for _ in range(3):
+            y = x @ x
+            y[y > 0] = torch.zeros(1, device="cuda")
+            on_cpu.item()
+            (x @ x).sum().item()
+            torch.cuda.synchronize()
+    """
+    for scopes in ("all", "user"):
+        syncs = shell.profile(source, f"--scopes={scopes}").summary["syncs"]
+        rows = {int(row["where"].rpartition(":")[2]): row for row in syncs if "Synchronize" in row["call"]}
+        assert {line: (row["op"], row["calls"]) for line, row in rows.items()} == {
+            6: ("aten::index_put_", 3),
+            8: ("aten::item", 3),
+            9: (None, 3),
+        }
+        assert "aten::nonzero" in rows[6]["chain"]
+
+
+def test_the_four_kinds_of_copy(shell):
+    if platform() == "rocm":
+        pytest.skip("ROCm does not say whether memory is pinned")
+    source = """
+        import torch
+        target = torch.empty(1 << 20, dtype=torch.uint8, device="cuda")
+        for pinned in (False, True):
+            source = torch.zeros(1 << 20, dtype=torch.uint8, pin_memory=pinned)
+            for non_blocking in (False, True):
+                target.copy_(source, non_blocking=non_blocking)
+    """
+    found = {
+        (row["memory"], row["blocking"]): row["bytes"] for row in shell.profile(source).summary["copies"]
+    }
+    assert found == {
+        (memory, blocking): 1 << 20 for memory in ("pageable", "pinned") for blocking in (False, True)
+    }
+
+
+def test_a_stream_wait_is_an_edge(shell):
+    if platform() == "rocm":
+        pytest.skip("only CUPTI reports sync events")
+    source = """
+        import torch
+        x, side = torch.ones(8, device="cuda").neg(), torch.cuda.Stream()
+        torch.cuda._sleep(100_000_000)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            x.neg_()
+    """
+    (wait,) = shell.profile(source).summary["stream_waits"]
+    assert "spin_kernel" in wait["waited_for"]
+    assert wait["delay_ns"] > 0
+
+
+def test_a_graph_captured_before_the_window_opens(shell):
+    source = """
+        import torch
+        with torch.profiler.profile():  # holds our window back
+            x, graph = torch.zeros(1024, device="cuda"), torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                x.cos()
+        with torch.profiler.record_function("replay"):
+            graph.replay()
+    """
+    assert shell.profile(source).rows("scopes")["replay"]["device_total_ns"] > 0
+
+
 def test_loader_workers_forked_after_the_device_started(shell):
     source = """
         import torch

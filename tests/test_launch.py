@@ -7,6 +7,7 @@ import signal
 import site
 import sys
 
+import psutil
 import pytest
 
 from support.commands import BIN
@@ -38,7 +39,7 @@ def scripted_model(tmp_path_factory):
     ("plain", "profiled"),
     [
         (["python", "job.py"], ["job.py"]),
-        (["python", "-m", "job"], ["-m", "job"]),
+        (["python", "-m", "job"], ["-mjob"]),
         (["sh", "wrap.sh"], ["sh", "wrap.sh"]),
         (["python", "job.py"], ["--collector=kineto", "job.py"]),
     ],
@@ -97,7 +98,9 @@ COUNTS_SIGNALS = """
 """
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGINT])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGINT, signal.SIGRTMIN]
+)
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_a_signal_reaches_the_target_once(shell, number, send):
     shell.write("job.py", COUNTS_SIGNALS)
@@ -106,6 +109,29 @@ def test_a_signal_reaches_the_target_once(shell, number, send):
         send(process.pid, number)
         assert process.communicate(timeout=60)[0] == "received 1\n"
     assert process.returncode == 7
+
+
+@pytest.mark.parametrize("word", ["pprof-run", "job.py"])
+def test_signalling_by_command_line_reaches_the_target_once(shell, word):
+    """As `pkill -f` does."""
+    shell.write("job.py", COUNTS_SIGNALS)
+    with shell.start("pprof-run", "job.py", int(signal.SIGTERM)) as process:
+        process.stdout.readline()
+        launcher = psutil.Process(process.pid)
+        for each in [launcher, *launcher.children()]:
+            if any(part.endswith(word) for part in each.cmdline()):
+                each.terminate()
+        assert process.communicate(timeout=60)[0] == "received 1\n"
+
+
+def test_names_that_are_not_text_cost_nothing(shell):
+    name = os.fsdecode(b"b\xff.py")
+    shell.write(name, 'import torch\nwith torch.profiler.record_function(b"a\\xff"): pass')
+    for collector in ("native", "kineto"):
+        done = shell.run("pprof-run", "-q", f"--collector={collector}", '--spool-dir=s"q', name, name)
+        assert done.returncode == 0, done.stderr
+        summary = shell.summarize("trace.json")
+        assert (summary["run"]["command"][-1], summary["scopes"][0]["name"]) == ("b\\xff.py", "a\\xff")
 
 
 def on_a_terminal(shell, command, reply_to=b"\0", reply=b""):

@@ -83,10 +83,10 @@ def test_awkward_scope_names_come_back_exactly(shell, collector):
         import torch
         for name in {names!a}:
             with torch.profiler.record_function(name):
-                pass
+                torch.ones(1, requires_grad=True).neg().backward()
     """
     run = shell.profile(source, f"--collector={collector}")
-    assert [event["name"] for event in run.events] == names
+    assert [event["name"] for event in run.events if event["cat"] == "user_annotation"] == names
     assert "\x1b" not in run.stderr
 
 
@@ -134,8 +134,9 @@ def test_top_keeps_outermost_ops_and_scopes(shell, collector):
 
 
 def test_backward_scope_keeps_autograd_nodes_only(shell):
-    names = set(shell.profile(SCOPED, "--scopes=backward").calls())
-    assert names == {"SumBackward0", "ConvolutionBackward0", "torch::autograd::AccumulateGrad"}
+    run = shell.profile(SCOPED, "--scopes=backward")
+    assert run.summary["steps"] is None
+    assert set(run.calls()) == {"SumBackward0", "ConvolutionBackward0", "torch::autograd::AccumulateGrad"}
 
 
 def test_times_match_the_programs_clock_across_chunks_and_threads(shell):

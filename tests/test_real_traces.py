@@ -9,11 +9,10 @@ import pytest
 from rich.cells import cell_len
 from xopen import xopen
 
-from pprof_run.analysis.host_tree import HostTree
-from pprof_run.analysis.launches import join_launches
+from pprof_run.analysis.timeline import Timeline
 from pprof_run.model.kinds import Kind
 from pprof_run.readers.chrome import read_chrome
-from support.commands import by_name, load_json
+from support.commands import by_name, calls_in, load_json
 from support.made_up import export, summary_of
 from support.shared import each_real_trace, load_in_perfetto, shared
 
@@ -55,9 +54,9 @@ def test_reader_keeps_every_event_and_joins_the_launches(path):
     categories = trace.events.category[trace.events.kind != Kind.INSTANT]
     assert Counter(trace.strings[at] for at in categories) == expected["complete_events_by_category"]
     if "mtia" not in path.name:
-        launches = join_launches(trace.events, HostTree(trace.events))
-        assert len(launches.work) == expected["device_events"]
-        assert np.count_nonzero(launches.call >= 0) == expected["device_events_with_launch"]
+        work = Timeline(trace).work
+        assert len(work) == expected["device_events"]
+        assert np.count_nonzero(work.launched) == expected["device_events_with_launch"]
 
 
 @pytest.mark.parametrize("name", ["a100_ddp_nccl", "mi250_train", "mi300_triton", "mi300_memory_stacks"])
@@ -87,7 +86,8 @@ def test_exported_again_it_gives_the_same_summary_and_loads_in_perfetto(path, tm
     again = tmp_path / "again.json"
     again.write_text(export("chrome", path))
     assert summary_of(again) == summary_of(path)
-    assert load_in_perfetto(again)["slices"] == len(read_chrome(path).events)
+    marks = calls_in(again, "critical_path").total()
+    assert load_in_perfetto(again)["slices"] == len(read_chrome(path).events) + marks
 
 
 @each_real_trace()

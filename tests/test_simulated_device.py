@@ -33,7 +33,9 @@ def run(request, tmp_path_factory, simulator):
 
 
 def test_every_kind_of_activity_arrives(run):
-    assert run.summary["notices"] == []
+    assert ["no source lines" in text for text in run.summary["notices"]] == [True] * (
+        run.summary["collector"] == "kineto"
+    )
     assert run.calls("kernels")["unfinished_at_exit"] == 1
     assert calls_in(run.trace, "cuda_driver") == {"cuLaunchKernel": 3}
     assert calls_in(run.trace, "gpu_memset", "gpu_memcpy") == {
@@ -91,6 +93,63 @@ def test_a_backend_is_traced_unasked_or_by_either_name(sim_shell, flags):
     assert run.summary["notices"] == []
     assert run.calls("kernels")["sim_neg_kernel"] == 1
     assert run.rows("ops")["aten::neg"]["device_total_ns"] > 0
+    assert "sim:0 busy" in run.stderr
+
+
+def test_a_backend_without_a_plug_in_is_timed_by_its_stubs(sim_shell):
+    source = """
+        import sim, torch
+        sim.init(plug_in=False, timing_stubs=True)
+        x = torch.ones(2, device="sim")
+        slow = torch.library.Library("test", "DEF")
+        slow.define("slow(Tensor x) -> ()")
+        slow.impl("slow", lambda x: sim.launch("unseen", 200_000), "PrivateUse1")
+        torch.ops.test.slow(x)
+        for _ in range(5000):
+            x.neg_()
+    """
+    run = sim_shell.profile(source)
+    assert 200e6 <= run.rows("ops")["test::slow"]["device_self_ns"] <= run.summary["devices"][0]["busy_ns"]
+    assert run.calls("device_work")["aten::neg_"] == 5000
+    assert [
+        "no Kineto plug-in, so its time comes from events" in text for text in run.summary["notices"]
+    ] == [True]
+    assert sim_shell.summarize("trace.json") == run.summary
+
+
+def test_stubs_are_left_alone_where_there_is_a_plug_in(sim_shell):
+    run = sim_shell.profile(BACKEND.replace("sim.init(", "sim.init(timing_stubs=True, "))
+    assert (run.summary["notices"], run.summary["syncs"]) == ([], [])
+    assert all(name.startswith("sim_") for name in run.calls("device_work"))
+
+
+def test_ops_are_emitted_as_ranges_and_nvtx_leaves_cupti_alone(sim_shell):
+    source = """
+        import sim, torch
+        x = torch.ones(1, 1)
+        sim.init(as_cuda=True)
+        sim.print_ranges()
+        with torch.profiler.record_function("outer"):
+            x.t()
+    """
+    run = sim_shell.profile(source, "--emit=nvtx", "--emit=itt", "--scopes=top")
+    for ranges in ("nvtx", "itt"):
+        emitted = [line.partition(" ")[2] for line in run.stdout.splitlines() if line.startswith(ranges)]
+        assert emitted == ["push outer", "push aten::t", "pop", "pop"]
+    assert run.summary["kernels"] is None
+    assert "leaves CUPTI to Nsight" in run.notices
+
+
+def test_a_graph_replayed_in_a_later_window(sim_shell):
+    later = """
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
+        pass
+    with torch.profiler.record_function("replay"):
+        sim.launch_graph("node", 20, nodes=5)
+    """
+    assert sim_shell.profile(BACKEND + later).rows("scopes")["replay"]["device_self_ns"] == pytest.approx(
+        100_000, rel=0.001
+    )
 
 
 def test_cuda_is_traced_unasked_once_the_program_starts_it(sim_shell):

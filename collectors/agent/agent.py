@@ -31,10 +31,15 @@ class Agent:
         atexit.register(self._finish)
         os.register_at_fork(after_in_child=self._after_fork)
 
+        with self._log.guard("emit ranges"):
+            self._emit_ranges()
         with self._log.guard("start Kineto"):
             if op_scopes or self._settings["devices"] != []:
                 torch_private.around_programs_profiler(self._windows.step_aside, self._windows.come_back)
-            devices.DeviceWatcher(self._log, self._settings["devices"], self._trace_device).watch()
+            leaves_cupti = "nvtx" in self._settings["emit"]
+            devices.DeviceWatcher(
+                self._log, self._settings["devices"], self._trace_device, self._recorder, leaves_cupti
+            ).watch()
             if op_scopes:
                 self._start_kineto_for_ops()
 
@@ -72,6 +77,15 @@ class Agent:
         recorder.record_into(self._log.folder)
         return recorder
 
+    def _emit_ranges(self) -> None:
+        for ranges in self._settings["emit"]:
+            if not self._recorder:
+                self._log.notice(f"No {ranges} ranges were emitted: that takes the native recorder.")
+            elif not self._recorder.emit(ranges):
+                self._log.notice(
+                    f"No {ranges} ranges were emitted: torch {torch.__version__} is built without them."
+                )
+
     def _start_kineto_for_ops(self) -> None:
         # Starting Kineto counts the GPUs, which fixes CUDA_VISIBLE_DEVICES and breaks CUDA in a later fork.
         if self._settings["devices"] == [] or not devices.could_use_a_gpu():
@@ -84,6 +98,19 @@ class Agent:
 
     def _trace_device(self, device: str) -> None:
         self._windows.start(device)
+        if recorder := self._recorder:
+            recorder.watch_device()
+            if (
+                device == torch_private.PRIVATE_USE
+                and recorder.has_device_stubs()
+                and self._windows.drop_if_silent(device)
+            ):
+                recorder.use_device_stubs()
+                self._log.notice(
+                    f"{torch_private.backend_name()} has no Kineto plug-in, so its time comes from events "
+                    "around each outermost op. That is an upper bound, "
+                    "and shows no kernels, copies or syncs."
+                )
         # A child that multiprocessing forked runs these finalizers, but no exit hook.
         multiprocessing = sys.modules.get("multiprocessing")
         if multiprocessing and multiprocessing.parent_process():
@@ -101,6 +128,8 @@ class Agent:
         with self._log.guard("read the peak memory"), open("/proc/self/status", "rb") as status:
             peak_kib = next(line.split()[1] for line in status if line.startswith(b"VmHWM:"))
             self._log.write("exit", peak_rss_bytes=int(peak_kib) * 1024)
+        if self._recorder and not self._recorder.stop_watching():
+            self._log.notice("Noting source lines and device spans stopped early, on a fault.")
         with self._log.guard("save Kineto's window"):
             self._windows.close()
 

@@ -36,6 +36,10 @@ class KinetoWindows:
     def started(self) -> bool:
         return self._count > 0
 
+    @property
+    def _path(self) -> str:
+        return os.path.join(self._log.folder, layout.window_file(self._count))
+
     def start(self, device: str | None = None) -> None:
         """Makes sure that a window is open, with `device` in it. Kineto's activities are fixed per window."""
         self._wanted = True
@@ -45,6 +49,19 @@ class KinetoWindows:
             self.close()
             self._devices = sorted({*self._devices, device})
         self._open_window()
+
+    def drop_if_silent(self, device: str) -> bool:
+        """Only a trial tells whether a backend has a plug-in: closing a window makes a runtime call."""
+        if not self._open or self._inherited:
+            return False
+        self.close()
+        is_silent = not _contains(self._path, b'_runtime"')
+        if is_silent:
+            self._devices.remove(device)
+            self._wanted = bool(self._devices)
+        if self._wanted:
+            self._open_window()
+        return is_silent
 
     def step_aside(self) -> None:
         """A process has one Kineto, and the program's own profiler has the first claim on it."""
@@ -86,9 +103,8 @@ class KinetoWindows:
             # Kineto drops work that has not finished.
             with self._log.guard(f"wait for the {device} device"):
                 torch_private.synchronize(device)
-        path = os.path.join(self._log.folder, layout.window_file(self._count))
         try:
-            result = self._thread.call(lambda: torch_private.stop_kineto(save_to=path))
+            result = self._thread.call(lambda: torch_private.stop_kineto(save_to=self._path))
         except Exception:
             libc.skip_static_destructors()
             raise
@@ -100,7 +116,7 @@ class KinetoWindows:
             names=_names_that_kineto_garbles(result) if self._op_scopes else {},
         )
         # An op that began in this window would end by writing to its freed memory, if another were open.
-        self._unsafe_to_reopen = bool(self._op_scopes) and _has_unfinished_ops(path)
+        self._unsafe_to_reopen = bool(self._op_scopes) and _contains(self._path, layout.UNFINISHED)
 
     def _open_window(self) -> None:
         if self._open:
@@ -130,13 +146,17 @@ class KinetoWindows:
 
 def _names_that_kineto_garbles(result: Any) -> dict[int, str]:
     """By `External id`. Kineto's JSON keeps only plain ASCII names intact."""
-    return {
-        event.correlation_id(): name
-        for event in result.events()
-        if not ((name := event.name()).isascii() and name.isprintable()) or '"' in name or "\\" in name
-    }
+    names = {}
+    for event in result.events():
+        try:
+            name = event.name()
+        except UnicodeDecodeError as error:
+            name = error.object.decode(errors="backslashreplace")
+        if not (name.isascii() and name.isprintable()) or '"' in name or "\\" in name:
+            names[event.correlation_id()] = name
+    return names
 
 
-def _has_unfinished_ops(path: str) -> bool:
+def _contains(path: str, text: bytes) -> bool:
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(layout.UNFINISHED) >= 0
+        return content.find(text) >= 0

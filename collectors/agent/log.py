@@ -20,10 +20,10 @@ class ProcessLog:
         os.mkdir(self.folder, 0o700)
 
     def write(self, entry: str, **fields: object) -> None:
-        line = json.dumps({"entry": entry, "monotonic_ns": time.monotonic_ns(), **fields})
+        line = json.dumps({"entry": entry, "monotonic_ns": time.monotonic_ns(), **fields}, ensure_ascii=False)
         # With the disk full or the spool gone there is nowhere to complain, and the program comes first.
         with contextlib.suppress(OSError), open(os.path.join(self.folder, layout.LOG), "ab") as file:
-            file.write(line.encode() + b"\n")
+            file.write(line.encode(errors="replace") + b"\n")
 
     def notice(self, text: str) -> None:
         self.write("notice", text=text)

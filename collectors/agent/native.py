@@ -5,8 +5,10 @@ import json
 import os
 import socket
 import sys
+from collections.abc import Callable
 
 from . import layout
+from .frame_layout import frame_layout
 
 
 class RecorderUnavailable(Exception):
@@ -53,6 +55,11 @@ class NativeRecorder:
             ctypes.c_bool,
         ]
         self._library.pprof_run_mark.restype = ctypes.c_uint64
+        for name in ("emit", "has_device_stubs", "stop_watching"):
+            getattr(self._library, f"pprof_run_{name}").restype = ctypes.c_bool
+        # These bracket an explicit synchronise call.
+        self.wait_begins: Callable[[], None] = self._library.pprof_run_wait_begins
+        self.wait_ends: Callable[[], None] = self._library.pprof_run_wait_ends
 
     def record_into(self, folder: str) -> None:
         if error := self._library.pprof_run_start(os.fsencode(folder), *self._settings):
@@ -61,3 +68,22 @@ class NativeRecorder:
     def mark_clock(self) -> list[int]:
         """Our ticks within a few events that Kineto sees too. The reader uses the briefest."""
         return [self._library.pprof_run_mark(layout.CLOCK_MARKER.encode()) for _ in range(8)]
+
+    def emit(self, ranges: str) -> bool:
+        """False if this torch cannot emit them."""
+        return bool(self._library.pprof_run_emit(ranges.encode()))
+
+    def watch_device(self) -> None:
+        """From now on, notes the Python stack of ops that may block."""
+        offsets = frame_layout()
+        self._library.pprof_run_watch_device((ctypes.c_int32 * len(offsets))(*offsets))
+
+    def has_device_stubs(self) -> bool:
+        return bool(self._library.pprof_run_has_device_stubs())
+
+    def use_device_stubs(self) -> None:
+        self._library.pprof_run_use_device_stubs()
+
+    def stop_watching(self) -> bool:
+        """False if the watch had stopped early, on a fault."""
+        return bool(self._library.pprof_run_stop_watching())

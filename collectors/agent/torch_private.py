@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable, Collection, Iterator
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from . import libc
 
 PRIVATE_USE = "privateuse1"
 _ACTIVITIES = {"cuda": "CUDA", "xpu": "XPU", "mtia": "MTIA", "hpu": "HPU", PRIVATE_USE: "PrivateUse1"}
-_SILENT = 100  # above every Kineto log level
+_SILENT = 7919  # above every Kineto log level, and not one that a user would choose
 
 
 def scope_mask(scopes: Collection[str]) -> int:
@@ -40,6 +41,8 @@ def on_device_init(device: str, callback: Callable[[], None]) -> None:
     module = device_module(device)
     if hasattr(module, "_lazy_call"):
         module._lazy_call(callback)
+    elif hasattr(module, "_lazy_init") and not getattr(module, "is_initialized", bool)():
+        _wrap(module, "_lazy_init", after=functools.cache(callback))
     else:
         callback()
 
@@ -82,6 +85,16 @@ def _wrap(
 
 def on_device_module_registered(callback: Callable[[], None]) -> None:
     _wrap(torch, "_register_device_module", after=callback)
+
+
+def around_explicit_waits(module: object, before: Callable[[], None], after: Callable[[], None]) -> None:
+    """The calls of a device's module that block without being ops."""
+    for name in ("synchronize", "empty_cache"):
+        _wrap(module, name, before, after)
+    for name in ("Stream", "Event"):
+        # torch's generic ones are C types, which take no new attribute.
+        if isinstance(getattr(getattr(module, name, None), "synchronize", None), FunctionType):
+            _wrap(getattr(module, name), "synchronize", before, after)
 
 
 def around_programs_profiler(before: Callable[[], None], after: Callable[[], None]) -> None:

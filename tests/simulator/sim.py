@@ -17,7 +17,9 @@ _ids = itertools.count(20)
 _waiting_for_init = []
 
 
-def init(as_cuda=False, plug_in=True):
+def init(as_cuda=False, plug_in=True, timing_stubs=False):
+    if timing_stubs:
+        _library.sim_register_timing_stubs()
     if plug_in:
         _library.sim_register_plug_in("/recorder-" not in Path("/proc/self/maps").read_text())
     if as_cuda:
@@ -27,6 +29,10 @@ def init(as_cuda=False, plug_in=True):
     for callback in [call for call, _ in torch.cuda._queued_calls] if as_cuda else _waiting_for_init:
         if "_pprof_run_agent" in repr(callback):
             callback()
+
+
+def print_ranges():
+    _library.sim_register_range_stubs()
 
 
 def launch(name, microseconds, through_driver=False):

@@ -50,6 +50,22 @@ def kernel(name, start, end, correlation, **more):
     return on_device("kernel", name, start, end, correlation, **more)
 
 
+def copy(route, start, end, correlation, **more):
+    return on_device("gpu_memcpy", f"Memcpy {route}", start, end, correlation, **more)
+
+
+def sync(kind, start, end, correlation, stream=-1, on_stream=None, record=None):
+    """The runtime call and its sync event."""
+    names = {"Stream": "StreamSynchronize", "Context": "DeviceSynchronize", "Event": "EventSynchronize"}
+    name = "cudaStreamWaitEvent" if "Wait" in kind else f"cuda{names[kind.split()[0]]}"
+    waits = (
+        {} if record is None else {"wait_on_stream": on_stream, "wait_on_cuda_event_record_corr_id": record}
+    )
+    return call(name, start, end, correlation), on_device(
+        "cuda_sync", kind, start, end, correlation, stream, **waits
+    )
+
+
 def save(path, events, **keys):
     path.write_text(json.dumps({"traceEvents": events, **keys}))
     return path

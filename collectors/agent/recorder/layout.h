@@ -12,6 +12,11 @@ enum Tag : uint32_t {
   kLateEnd = 64,
   kText = 65,
   kClock = 66,
+  kSiteBegin = 67,
+  kSiteEnd = 68,
+  kSpanLaunch = 69,
+  kSpanStart = 70,
+  kSpanEnd = 71,
 };
 
 constexpr uint32_t kTagShift = 24;

@@ -7,38 +7,12 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "thread.h"
+#include "device_watch.h"
+#include "emit.h"
+#include "state.h"
 
 namespace pprof_run {
 namespace {
-
-// Nothing here has a destructor: other threads still run ops while the process exits.
-std::atomic<Spool*> active_spool{nullptr};
-pthread_key_t thread_exit_key;
-thread_local Thread* current_thread = nullptr;
-
-void release_thread(void* state) {
-  current_thread = nullptr;
-  auto* thread = static_cast<Thread*>(state);
-  // State inherited through fork is left alone: its mapping is gone, and the address may be in use again.
-  if (thread->spool == active_spool.load()) delete thread;
-}
-
-[[gnu::noinline]] Thread& new_thread(Spool& spool) {
-  current_thread = new Thread(spool);
-  pthread_setspecific(thread_exit_key, current_thread);
-  return *current_thread;
-}
-
-inline Thread& thread_of(Spool& spool) {
-  Thread* thread = current_thread;
-  return thread != nullptr && thread->spool == &spool ? *thread : new_thread(spool);
-}
-
-Spool* writable_spool() {
-  Spool* spool = active_spool.load(std::memory_order_acquire);
-  return spool != nullptr && !spool->failed.load(std::memory_order_relaxed) ? spool : nullptr;
-}
 
 template <bool kOutermostOnly>
 std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) noexcept {
@@ -54,8 +28,11 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function
       event->inside_op = thread.inside_op;
       event->inside_op->store(true, std::memory_order_relaxed);
     }
-    if (thread.stream->names_full()) [[unlikely]] thread.stream.emplace(*spool);
-    event->position = thread.stream->begin(static_cast<uint32_t>(function.scope()), function.name());
+    if (emitting && !function.isAsync()) [[unlikely]] {
+      push_range(function.name());
+      event->range_on = &thread;
+    }
+    event->position = thread.fresh_stream().begin(static_cast<uint32_t>(function.scope()), function.name());
     return event;
   } catch (...) {
     spool->fail(ENOMEM);
@@ -66,6 +43,8 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function
 void on_end(const at::RecordFunction&, at::ObserverContext* context) noexcept {
   if (context == nullptr) return;
   auto& event = static_cast<OpenEvent&>(*context);
+  // A range can be closed only on the thread that opened it.
+  if (event.range_on != nullptr && std::exchange(event.range_on, nullptr) == current_thread) [[unlikely]] pop_range();
   Spool* spool = writable_spool();
   if (spool != event.spool) return;  // stopped, or begun before a fork
   try {
@@ -89,8 +68,6 @@ void register_callback(uint32_t scope_mask, bool outermost_only) {
 
 }  // namespace
 }  // namespace pprof_run
-
-#define PPROF_RUN_EXPORT extern "C" __attribute__((visibility("default")))
 
 // Records into `folder` from now on; a forked child calls it again with its own. Returns an errno, or 0.
 PPROF_RUN_EXPORT int pprof_run_start(const char* folder, uint64_t origin_ns, uint32_t scope_mask,

@@ -46,7 +46,7 @@ class Stream {
   bool names_full() const { return names_.full(); }
 
   Position begin(uint32_t scope, const char* name) {
-    const uint32_t name_id = names_.id_of(name, [this](const std::string& text) { write_text(text); });
+    const uint32_t name_id = id_of(name);
     Record& record = append();
     const Position position{id_, count_ - 1};
     const uint64_t now = spool_.clock.ticks();
@@ -70,6 +70,13 @@ class Stream {
     keep_clock_fresh(now);
   }
 
+  // A record that is not an event. Its operand is the number of `text`, if it has one.
+  void note(Tag tag, uint64_t ticks, uint32_t value, const char* text) {
+    const uint32_t operand = text != nullptr ? id_of(text) : 0;
+    commit(append(), ticks, value, tag, operand);
+    keep_clock_fresh(spool_.clock.ticks());
+  }
+
   // Pairs ticks with real time whenever the process's age has doubled, so that the scale is known however
   // the process ends.
   void keep_clock_fresh(uint64_t now) {
@@ -91,6 +98,10 @@ class Stream {
     next_reading_ = 2 * reading.ticks - spool_.clock.first().ticks;
     commit(append(), reading.ticks, static_cast<uint32_t>(reading.run_ns), kClock,
            static_cast<uint32_t>(reading.run_ns >> 32));
+  }
+
+  uint32_t id_of(const char* name) {
+    return names_.id_of(name, [this](const std::string& text) { write_text(text); });
   }
 
   Record& append() {

@@ -13,6 +13,7 @@
 
 namespace pprof_run {
 
+class DeviceWatch;
 class Thread;
 
 struct OpenEvent final : at::ObserverContext {
@@ -21,6 +22,7 @@ struct OpenEvent final : at::ObserverContext {
 
   const Spool* spool = nullptr;
   Thread* owner = nullptr;  // set if the event cannot leave its thread
+  const Thread* range_on = nullptr;  // where an NVTX or ITT range is open for it
   OpenEvent* next_spare = nullptr;
   Position position{};
   std::shared_ptr<std::atomic<bool>> inside_op;  // to clear at the end, for an outermost op
@@ -48,15 +50,25 @@ class Thread {
     }
   }
 
-  // Nearly every RecordFunction is a local variable, and so ends here. Its context costs no allocation.
+  // Nearly every RecordFunction is a local variable, and so ends on the thread that began it.
+  bool is_local(const at::RecordFunction& function) const {
+    return reinterpret_cast<uintptr_t>(&function) - stack_bottom_ < stack_bytes_;
+  }
+
+  // The stream, or a new one if its table of names is full.
+  Stream& fresh_stream() {
+    if (stream->names_full()) [[unlikely]] stream.emplace(*spool);
+    return *stream;
+  }
+
+  // A local one's context costs no allocation.
   std::unique_ptr<OpenEvent> open(const at::RecordFunction& function) {
-    const bool is_local = reinterpret_cast<uintptr_t>(&function) - stack_bottom_ < stack_bytes_;
-    if (is_local && spares_ != nullptr) [[likely]] {
+    if (is_local(function) && spares_ != nullptr) [[likely]] {
       return std::unique_ptr<OpenEvent>(std::exchange(spares_, spares_->next_spare));
     }
     auto event = std::make_unique<OpenEvent>();
     event->spool = spool;
-    event->owner = is_local ? this : nullptr;
+    event->owner = is_local(function) ? this : nullptr;
     return event;
   }
 
@@ -66,6 +78,7 @@ class Thread {
   bool marking = false;
   // Shared, because an op may end on another thread, after this one has gone.
   const std::shared_ptr<std::atomic<bool>> inside_op = std::make_shared<std::atomic<bool>>(false);
+  std::shared_ptr<DeviceWatch> watch;
   std::optional<Stream> stream;
 
  private:

@@ -1,0 +1,58 @@
+"""Notices of what the join between host and device could not account for."""
+
+import numpy as np
+
+from pprof_run.analysis.timeline import Timeline
+from pprof_run.model.calls import Call, call_of
+from pprof_run.model.columns import NONE, Ints, follow, latest_unordered
+from pprof_run.model.kinds import Kind
+from pprof_run.model.nesting import parents, roots
+from pprof_run.model.text import count_of, duration_text
+
+
+def join_notices(timeline: Timeline) -> list[str]:
+    notices = []
+    if timeline.trace.run.ops_collected and (orphans := int(np.count_nonzero(~timeline.work.launched))):
+        notices.append(
+            f"No op is charged for {count_of(orphans, 'device event')} with no launch in the trace."
+        )
+    if lost := len(_launches_without_work(timeline)):
+        notices.append(
+            f"{count_of(lost, 'launch has', 'launches have')} no device record, so device time is too low. "
+            "The recording may have ended, or filled its buffer, before that work ran."
+        )
+    if unresolved := int(np.count_nonzero(~timeline.stream_waits.source.known)):
+        notices.append(
+            f"{count_of(unresolved, 'stream wait is', 'stream waits are')} unresolved: "
+            "the trace lacks the event's record."
+        )
+    overhead = timeline.overhead
+    if spent := int((overhead.end - overhead.start)[overhead.call != NONE].sum()):
+        notices.append(
+            f"The profiler spent {duration_text(spent)} in runtime calls, which no op is charged for."
+        )
+    return notices
+
+
+def _launches_without_work(timeline: Timeline) -> Ints:
+    trace, events = timeline.trace, timeline.events
+    calls = events.rows_of(Kind.RUNTIME_CALL)
+    call = trace.classify(call_of, calls)
+    # A runtime call may enclose the driver call that it makes, and the work names only one of the two.
+    outermost = roots(parents(events.lane[calls], events.end[calls]))
+    has_work = np.isin(
+        events.correlation[calls], timeline.work.correlation[timeline.work.correlation != NONE]
+    )
+    silent = np.flatnonzero(
+        (call == Call.LAUNCH)
+        & ~np.isin(outermost, outermost[has_work & (events.durations(calls) > 0)])
+        & ~has_work
+    )
+    launches = calls[silent]
+    # While a graph is being captured, a launch only adds a node to it.
+    is_switch = np.isin(call, (Call.BEGIN_CAPTURE, Call.END_CAPTURE))
+    switches = calls[is_switch]
+    last = latest_unordered(
+        trace.pids(switches), events.start[switches], trace.pids(launches), events.start[launches]
+    )
+    return launches.compress(follow(call[is_switch], last) != Call.BEGIN_CAPTURE)

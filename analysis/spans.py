@@ -1,0 +1,47 @@
+"""Sets of moments, held as disjoint intervals in order."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pprof_run.model.columns import Ints, Mask
+
+
+class Spans(NamedTuple):
+    start: Ints
+    end: Ints
+
+    @classmethod
+    def of(cls, start: Ints, end: Ints) -> Spans:
+        """The union of any intervals."""
+        kept = np.flatnonzero(end >= start)
+        if not len(kept):
+            return cls(start[kept], end[kept])
+        order = kept[np.argsort(start[kept], kind="stable")]
+        start, reach = start[order], np.maximum.accumulate(end[order])
+        parted = start[1:] > reach[:-1]
+        return cls(start[np.append(True, parted)], reach[np.append(parted, True)])
+
+    def union(self, other: Spans) -> Spans:
+        return Spans.of(np.append(self.start, other.start), np.append(self.end, other.end))
+
+    @property
+    def total_ns(self) -> int:
+        return int((self.end - self.start).sum())
+
+    def within(self, start: Ints, end: Ints) -> Ints:
+        """How much of each of these intervals the set covers."""
+        return self._covered_until(end) - self._covered_until(start)
+
+    def contain(self, times: Ints) -> Mask:
+        inside: Mask = self.start.searchsorted(times, "right") > self.end.searchsorted(times, "right")
+        return inside
+
+    def _covered_until(self, times: Ints) -> Ints:
+        begun = self.start.searchsorted(times, "right")
+        running = np.append(0, np.cumsum(self.end - self.start))
+        still_to_come = np.where(begun > 0, np.append(0, self.end)[begun] - times, 0).clip(min=0)
+        covered: Ints = running[begun] - still_to_come
+        return covered

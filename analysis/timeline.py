@@ -1,0 +1,98 @@
+"""`Timeline`: a trace with the structures that analyses share, each worked out once and only if needed."""
+
+import functools
+
+import numpy as np
+
+from pprof_run.analysis.blocking import Blocking, find_blocking
+from pprof_run.analysis.copies import Copies, find_copies
+from pprof_run.analysis.host_tree import HostTree
+from pprof_run.analysis.overhead import Overhead, find_overhead
+from pprof_run.analysis.steps import NO_STEPS, Steps, find_steps
+from pprof_run.analysis.stream_waits import StreamWaits, find_stream_waits
+from pprof_run.analysis.threads import main_lanes
+from pprof_run.analysis.work import Work
+from pprof_run.model.columns import NONE, Ints, sum_by
+from pprof_run.model.kinds import Kind
+from pprof_run.model.trace import Trace
+
+
+class Timeline:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.events = trace.events
+
+    @functools.cached_property
+    def extent(self) -> tuple[int, int]:
+        """The run's own times where it has them. A window or an instant may lie far from any work."""
+        timed = ~self.events.is_any((Kind.OTHER, Kind.INSTANT))
+        start, end = self.trace.run.start_ns, self.trace.run.end_ns
+        if start is None:
+            start = int(self.events.start[timed].min()) if timed.any() else 0
+        return start, int(self.events.end[timed].max(initial=start)) if end is None else end
+
+    @functools.cached_property
+    def steps_by_pid(self) -> dict[int, Steps]:
+        return find_steps(self.trace, self.extent[0])
+
+    @property
+    def steps(self) -> Steps:
+        """Those of the process that speaks for the run."""
+        return next(iter(self.steps_by_pid.values()), NO_STEPS)
+
+    @property
+    def leading_pid(self) -> int | None:
+        """The process that speaks for the run, if it launched any work."""
+        hosts = [pid for device in self.work.devices for pid in self.work.hosts[device]]
+        pid = next(iter([*self.steps_by_pid, *hosts]), None)
+        return pid if pid in hosts else None
+
+    def steps_of_device(self, device: int) -> Steps:
+        return next(
+            (steps for pid, steps in self.steps_by_pid.items() if pid in self.work.hosts[device]), NO_STEPS
+        )
+
+    @functools.cached_property
+    def tree(self) -> HostTree:
+        return HostTree(self.events)
+
+    @functools.cached_property
+    def work(self) -> Work:
+        return Work(self.trace, self.tree)
+
+    @functools.cached_property
+    def copies(self) -> Copies:
+        return find_copies(self.trace, self.tree, self.work)
+
+    @functools.cached_property
+    def blocking(self) -> Blocking:
+        return find_blocking(self.trace, self.work, self.copies)
+
+    @functools.cached_property
+    def stream_waits(self) -> StreamWaits:
+        return find_stream_waits(self.trace, self.work)
+
+    @functools.cached_property
+    def overhead(self) -> Overhead:
+        return find_overhead(self.trace)
+
+    @functools.cached_property
+    def _lanes(self) -> tuple[Ints, dict[int, int]]:
+        return main_lanes(self.trace, self.tree, self.steps_by_pid)
+
+    @property
+    def works_for(self) -> Ints:
+        """For each lane: itself or, for one of autograd's threads, its process's main lane."""
+        return self._lanes[0]
+
+    @property
+    def main_lane(self) -> dict[int, int]:
+        return self._lanes[1]
+
+    @functools.cached_property
+    def self_ns(self) -> Ints:
+        """For each node of the tree, less the profiler's own time in its runtime calls."""
+        tree, (call, start, end) = self.tree, self.overhead
+        located = np.flatnonzero(call != NONE)
+        profilers = sum_by(tree.around(call[located]), (end - start)[located], len(tree.rows) + 1)[:-1]
+        return (tree.less_children(tree.own_end - tree.intervals.start) - profilers).clip(min=0)

@@ -1,0 +1,160 @@
+// A second callback, added only once a device is in use. It sees every op whatever `--scopes` says, and
+// notes a site for each that may have blocked: its interval, the ops around it and the Python stack.
+#pragma once
+
+#include <ATen/record_function.h>
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "device_spans.h"
+#include "python_stack.h"
+#include "state.h"
+
+// From torch/csrc/autograd/graph_task.h, which takes longer to compile than all the rest.
+namespace torch::autograd {
+TORCH_API int get_current_graph_task_id();
+}
+
+namespace pprof_run {
+
+inline bool can_block(std::string_view op) {
+  for (const std::string_view start :
+       {"aten::_local_scalar_dense", "aten::copy_", "aten::nonzero", "aten::equal", "aten::masked_select",
+        "aten::unique", "aten::_unique", "aten::repeat_interleave", "aten::bincount", "aten::histc",
+        "aten::linalg_", "aten::_linalg_", "aten::_ctc_loss", "aten::_coalesce", "aten::_pin_memory",
+        "aten::embedding_dense_backward", "aten::embedding_renorm_", "aten::_embedding_bag_dense_backward"}) {
+    if (op.starts_with(start)) return true;
+  }
+  return false;
+}
+
+class DeviceWatch {
+ public:
+  void begin(Thread& thread, const at::RecordFunction& function, DeviceSpans* spans) {
+    if (!thread.is_local(function)) return;  // it may end on another thread
+    if (open_.empty()) {
+      if (names_->full()) names_.emplace(), ops_.clear();
+      if (spans != nullptr) span_ = DeviceSpans::begin(*thread.spool, function.name());
+    }
+    const uint32_t op = names_->id_of(function.name(), [this](const std::string& name) {
+      ops_.push_back({&name, can_block(name) ? kBriefestSync : kSurelyWaited});
+    });
+    open_.push_back({&function, op, thread.spool->clock.ticks()});
+  }
+
+  void end(Thread& thread, const at::RecordFunction& function, DeviceSpans* spans) {
+    if (open_.empty() || open_.back().function != &function) return;
+    const uint64_t now = thread.spool->clock.ticks();
+    if (now - open_.back().began >= ops_[open_.back().op].least_ticks) note(thread, open_.back().began, now);
+    open_.pop_back();
+    if (open_.empty() && span_ && spans != nullptr) spans->end(*thread.spool, *std::exchange(span_, std::nullopt));
+  }
+
+  void note(Thread& thread, uint64_t began, uint64_t ended) {
+    std::string stack = stacks_.own();
+    if (const int pass = torch::autograd::get_current_graph_task_id(); pass >= 0) {
+      stack += stacks_.of_backward_caller(pass);
+    }
+    chain_.clear();
+    for (const Open& each : open_) chain_.append(*ops_[each.op].name).push_back('\n');
+    Stream& stream = thread.fresh_stream();
+    stream.note(kSiteBegin, began, 0, chain_.c_str());
+    stream.note(kSiteEnd, ended, 0, stack.c_str());
+  }
+
+  uint64_t wait_began = 0;  // of an explicit synchronise call
+
+ private:
+  // In ticks, of which there are 1 to 4 a nanosecond. On a CPU tensor, `item` is over sooner than the first.
+  // Any op may block in an allocation or a library, and then takes longer than the second.
+  static constexpr uint64_t kBriefestSync = 4'000;
+  static constexpr uint64_t kSurelyWaited = 200'000;
+
+  struct Op {
+    const std::string* name;
+    uint64_t least_ticks;
+  };
+  struct Open {
+    const at::RecordFunction* function;  // only compared
+    uint32_t op;
+    uint64_t began;
+  };
+
+  std::optional<Names> names_{std::in_place};
+  std::vector<Op> ops_;
+  std::vector<Open> open_;
+  std::optional<DeviceSpans::Span> span_;
+  std::string chain_;
+  PythonStacks stacks_;
+};
+
+inline std::atomic<Spool*> watched_spool{nullptr};
+inline std::atomic<DeviceSpans*> device_spans{nullptr};
+inline std::atomic<bool> watch_failed{false};
+
+// Not noexcept: Python ends a daemon thread that wants the GIL at exit by unwinding it.
+template <typename Task>
+void with_watch(Task task) {
+  Spool* spool = writable_spool();
+  if (spool == nullptr || spool != watched_spool.load(std::memory_order_relaxed)) return;
+  try {
+    Thread& thread = thread_of(*spool);
+    if (!thread.watch) thread.watch = std::make_shared<DeviceWatch>();
+    task(*thread.watch, thread);
+  } catch (const std::exception&) {
+    watched_spool = nullptr;
+    watch_failed = true;
+  }
+}
+
+inline void register_watch() {
+  const auto on_begin = [](const at::RecordFunction& function) -> std::unique_ptr<at::ObserverContext> {
+    with_watch([&](DeviceWatch& watch, Thread& thread) { watch.begin(thread, function, device_spans); });
+    return nullptr;
+  };
+  const auto on_end = [](const at::RecordFunction& function, at::ObserverContext*) {
+    with_watch([&](DeviceWatch& watch, Thread& thread) { watch.end(thread, function, device_spans); });
+  };
+  at::addGlobalCallback(at::RecordFunctionCallback(on_begin, on_end)
+                            .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION}));
+}
+
+}  // namespace pprof_run
+
+PPROF_RUN_EXPORT void pprof_run_watch_device(const pprof_run::FrameLayout* layout) noexcept {
+  using namespace pprof_run;
+  static std::once_flag registered;
+  std::call_once(registered, [&] {
+    frame_layout = *layout;
+    register_watch();
+  });
+  watched_spool = active_spool.load();
+}
+
+PPROF_RUN_EXPORT bool pprof_run_has_device_stubs() noexcept { return pprof_run::DeviceSpans::available(); }
+
+PPROF_RUN_EXPORT void pprof_run_use_device_stubs() noexcept { pprof_run::device_spans = new pprof_run::DeviceSpans; }
+
+// Returns whether the watch ran without a fault.
+PPROF_RUN_EXPORT bool pprof_run_stop_watching() {
+  using namespace pprof_run;
+  if (DeviceSpans* spans = device_spans.exchange(nullptr)) {
+    with_watch([&](DeviceWatch&, Thread& thread) { spans->flush(*thread.spool); });
+  }
+  watched_spool = nullptr;
+  return !watch_failed;
+}
+
+PPROF_RUN_EXPORT void pprof_run_wait_begins() {
+  using namespace pprof_run;
+  with_watch([](DeviceWatch& watch, Thread& thread) { watch.wait_began = thread.spool->clock.ticks(); });
+}
+
+PPROF_RUN_EXPORT void pprof_run_wait_ends() {
+  using namespace pprof_run;
+  with_watch([](DeviceWatch& watch, Thread& thread) {
+    if (const uint64_t began = std::exchange(watch.wait_began, 0)) watch.note(thread, began, thread.spool->clock.ticks());
+  });
+}

@@ -1,0 +1,42 @@
+// The spool in use, and each thread's state in it.
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+
+#include "thread.h"
+
+#define PPROF_RUN_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace pprof_run {
+
+// Nothing here has a destructor: other threads still run ops while the process exits.
+inline std::atomic<Spool*> active_spool{nullptr};
+inline pthread_key_t thread_exit_key;
+inline thread_local Thread* current_thread = nullptr;
+
+inline void release_thread(void* state) {
+  current_thread = nullptr;
+  auto* thread = static_cast<Thread*>(state);
+  // State inherited through fork is left alone: its mapping is gone, and the address may be in use again.
+  if (thread->spool == active_spool.load()) delete thread;
+}
+
+[[gnu::noinline]] inline Thread& new_thread(Spool& spool) {
+  current_thread = new Thread(spool);
+  pthread_setspecific(thread_exit_key, current_thread);
+  return *current_thread;
+}
+
+inline Thread& thread_of(Spool& spool) {
+  Thread* thread = current_thread;
+  return thread != nullptr && thread->spool == &spool ? *thread : new_thread(spool);
+}
+
+inline Spool* writable_spool() {
+  Spool* spool = active_spool.load(std::memory_order_acquire);
+  return spool != nullptr && !spool->failed.load(std::memory_order_relaxed) ? spool : nullptr;
+}
+
+}  // namespace pprof_run

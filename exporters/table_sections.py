@@ -1,0 +1,189 @@
+"""What the table shows of each kind of row."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from pprof_run.analysis import rows
+from pprof_run.analysis.stream_waits import UNRESOLVED
+from pprof_run.exporters.device_overview import IDLE_CAUSES
+from pprof_run.exporters.short_names import elide, short_kernel_name, short_op_name
+from pprof_run.model.text import duration_text, size_text
+
+Columns = dict[str, str | Callable[[Any], object]]  # by heading: a field, or a function of the row
+_SYNC_TIMES = ("blocked_ns", "idle_after_ns", "blocked_per_step_ns", "idle_per_step_ns")
+
+
+class Section(NamedTuple):
+    title: str
+    label: Callable[[Any], str]
+    columns: Columns
+    shorten: Callable[[str, int], str] = elide
+    share_of: str | None = None
+    detail: Callable[[Any, int], str] | None = None  # a second line, given its width
+
+
+def _of_rank(row: Any) -> str:
+    return "" if row.rank is None else f"rank {row.rank}, "
+
+
+def _place(row: rows.SyncRow) -> str:
+    if row.where is None:
+        return row.op or row.call
+    return f"{os.path.basename(row.where)}  {row.code or row.op or row.call}"
+
+
+def _sync_detail(row: rows.SyncRow, width: int) -> str:
+    cause = f"{row.call} in {row.op}" if row.op and row.where and row.code else row.call
+    lead = "" if cause == _place(row) else f"{short_op_name(cause, width * 3 // 5)}, "
+    if row.waited_for is None:
+        return f"{lead}with no work to wait for"
+    if row.waited_for == UNRESOLVED:
+        return f"{lead}unresolved: the trace does not say what for"
+    lead += "waited for "
+    return lead + short_kernel_name(row.waited_for, width - len(lead))
+
+
+def recurs(row: rows.SyncRow) -> bool:
+    return bool(row.calls_per_step)
+
+
+def syncs_by_place(syncs: Sequence[rows.SyncRow]) -> list[rows.SyncRow]:
+    """For the default screen: a copy and its sync are one row, and what recurs comes before set-up."""
+    places: dict[object, list[rows.SyncRow]] = {}
+    for row in syncs:
+        places.setdefault((row.where, row.op or row.call), []).append(row)
+    merged = []
+    for parts in places.values():
+        figures: dict[str, Any] = {
+            field: sum(getattr(row, field) or 0 for row in parts) for field in _SYNC_TIMES
+        }
+        figures |= {
+            field: max(getattr(row, field) or 0 for row in parts) for field in ("calls", "calls_per_step")
+        }
+        merged.append(dataclasses.replace(max(parts, key=attrgetter("blocked_ns")), **figures))
+    return sorted(merged, key=lambda row: (not recurs(row), -(row.idle_per_step_ns or 0)))
+
+
+def _how_often(row: rows.SyncRow) -> str:
+    return (
+        f"{row.calls_per_step:,.{0 if (row.calls_per_step or 0) >= 10 else 2}f}".removesuffix(".00")
+        + " a step"
+        if recurs(row)
+        else f"{row.calls:,} in all"
+    )
+
+
+def _copy(row: rows.CopyRow) -> str:
+    blocking = {True: "blocking", False: "async", None: None}[row.blocking]
+    return ", ".join(filter(None, (row.direction, row.memory, blocking)))
+
+
+def _wait(row: rows.StreamWaitRow) -> str:
+    source = "an unresolved event" if row.on_stream is None else f"stream {row.on_stream}"
+    return f"{_of_rank(row)}stream {row.stream} on {source}"
+
+
+def _idle_causes(row: rows.BreakdownRow, width: int) -> str:
+    ranked = sorted(((getattr(row, field), name) for field, name in IDLE_CAUSES.items()), reverse=True)
+    return elide(
+        "idle: " + (", ".join(f"{name} {duration_text(ns)}" for ns, name in ranked[:2] if ns) or "never"),
+        width,
+    )
+
+
+_NAME = attrgetter("name")
+_TIMES: Columns = {"calls": "calls", "total": "total_ns"}
+_SYNCS = Section(
+    "Syncs",
+    _place,
+    {"calls": "calls", "blocked": "blocked_ns", "then idle": "idle_after_ns"},
+    short_op_name,
+    detail=_sync_detail,
+)
+# For the default screen, where a recurring sync's figures are per step.
+SYNCS_PER_STEP = _SYNCS._replace(
+    columns={
+        "calls": _how_often,
+        "blocked": lambda row: duration_text(row.blocked_per_step_ns if recurs(row) else row.blocked_ns),
+        "then idle": lambda row: duration_text(row.idle_per_step_ns if recurs(row) else row.idle_after_ns),
+    }
+)
+SECTIONS = {
+    "op": Section(
+        "Ops", _NAME, {**_TIMES, "self": "self_ns", "dev self": "device_self_ns"}, short_op_name, "self_ns"
+    ),
+    "scope": Section(
+        "Scopes",
+        _NAME,
+        {
+            **_TIMES,
+            "self": "self_ns",
+            "dev total": "device_total_ns",
+            "+ backward": lambda row: (
+                duration_text(row.device_backward_ns) if row.device_backward_ns else None
+            ),
+        },
+    ),
+    "kernel": Section("Kernels", _NAME, _TIMES, short_kernel_name, "total_ns"),
+    "work": Section("Device work", _NAME, _TIMES, short_kernel_name, "total_ns"),
+    "class": Section("Kernel classes", _NAME, _TIMES, share_of="total_ns"),
+    "sync": _SYNCS,
+    "step": Section("Steps", lambda row: f"step {row.step}", {"total": "total_ns", "phase": "phase"}),
+    "thread": Section(
+        "Threads",
+        _NAME,
+        {"pid": "pid", "tid": "tid", "calls": "calls", "self": "self_ns", "dev self": "device_self_ns"},
+    ),
+    "time": Section(
+        "Where the time went",
+        lambda row: (
+            f"{_of_rank(row)}device {row.device}, " + ("all" if row.step is None else f"step {row.step}")
+        ),
+        {
+            "wall": "wall_ns",
+            "compute": "compute_ns",
+            "comm": "communication_ns",
+            "copies": "copy_ns",
+            "idle": "idle_ns",
+        },
+        detail=_idle_causes,
+    ),
+    "path": Section(
+        "Critical path",
+        _NAME,
+        {"kind": "kind", "total": "total_ns"},
+        lambda name, width: (short_op_name if name.startswith("autograd") else short_kernel_name)(
+            name, width
+        ),
+        "total_ns",
+    ),
+    "copy": Section(
+        "Copies",
+        _copy,
+        {
+            "calls": "calls",
+            "size": lambda row: None if row.bytes is None else size_text(row.bytes),
+            "host": "host_ns",
+            "device": "device_ns",
+            "bandwidth": lambda row: (
+                None if row.bytes_per_second is None else f"{size_text(row.bytes_per_second)}/s"
+            ),
+        },
+    ),
+    "stream": Section(
+        "Streams",
+        lambda row: f"{_of_rank(row)}{row.device}/{row.stream}",
+        {
+            "calls": "calls",
+            "busy": "busy_ns",
+            "delay": "median_launch_delay_ns",
+            "max delay": "max_launch_delay_ns",
+            "depth": "median_queue_depth",
+            "max depth": "max_queue_depth",
+        },
+    ),
+    "wait": Section("Stream waits", _wait, {"calls": "calls", "delay": "delay_ns"}),
+}

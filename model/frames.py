@@ -1,0 +1,37 @@
+"""Picks the user's frame out of a Python stack."""
+
+import re
+import sys
+from collections.abc import Iterable
+from enum import IntEnum
+
+_INSTALLED = re.compile(r"(^|/)(site|dist)-packages/|/bin/[^/.]+$")
+_PLUMBING = re.compile(
+    r"^<(?!string>|stdin>|ipython)|/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|"
+    r"(^|(site|dist)-packages/|/pytorch/)torch/|torchinductor_|collectors/agent/\w+\.py$"
+)
+# torch.profiler cuts the `sys.path` entry off each file, so a library can be told only by its name.
+_LIBRARIES = {
+    *("accelerate", "apex", "datasets", "deepspeed", "diffusers", "einops", "flash_attn", "lightning"),
+    *("lightning_fabric", "numpy", "peft", "pytorch_lightning", "timm", "torchaudio", "torchmetrics"),
+    *("torchrec", "torchvision", "tqdm", "transformers", "triton", "trl", "xformers"),
+}
+
+
+class Origin(IntEnum):
+    USER = 0
+    LIBRARY = 1
+    PLUMBING = 2  # torch, the standard library, generated code and our agent
+
+
+def origin_of(path: str) -> Origin:
+    package = re.split(r"/|\.py$", path, maxsplit=1)[0]
+    if _PLUMBING.search(path) or package in sys.stdlib_module_names:
+        return Origin.PLUMBING
+    return Origin.LIBRARY if _INSTALLED.search(path) or package in _LIBRARIES else Origin.USER
+
+
+def users_place(places: Iterable[str]) -> str | None:
+    """Of `path:line` places, innermost first. A program that is itself installed has only library frames."""
+    best = min(places, key=lambda place: origin_of(place.rpartition(":")[0]), default=None)
+    return best if best and origin_of(best.rpartition(":")[0]) != Origin.PLUMBING else None
