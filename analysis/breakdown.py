@@ -65,8 +65,8 @@ def _claims(timeline: Timeline, device: int) -> Iterator[tuple[str, Spans]]:
     ]
     yield "idle_stream_wait_ns", stream_waits.union(spans_of(reported))
     busy = work.busy[device]
-    queued = Spans.of(np.maximum(work.queued[items], busy.start[0]), work.start[items])
-    gap_start, gap_end = busy.end[:-1], busy.start[1:]
+    queued = Spans.of(np.maximum(work.queued[items], timeline.extent[0]), work.start[items])
+    gap_start, gap_end = np.append(min(timeline.extent[0], busy.start[0]), busy.end[:-1]), busy.start
     ready_ns = queued.within(gap_start, gap_end)
     is_brief = ready_ns <= LONGEST_LAUNCH_DELAY_NS
     yield "idle_launch_delay_ns", Spans.of((gap_end - ready_ns)[is_brief], gap_end[is_brief])

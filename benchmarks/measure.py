@@ -22,11 +22,11 @@ class Finished(NamedTuple):
     output: str
 
 
-def run(command: Sequence[object], folder: Path) -> Finished:
+def run(command: Sequence[object], folder: Path, **variables: str) -> Finished:
     def cap_memory() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_CAP_BYTES, _MEMORY_CAP_BYTES))
 
-    environment = {**os.environ, "PYTHONPATH": str(SHARED / "workloads")}
+    environment = {**os.environ, "PYTHONPATH": str(SHARED / "workloads"), **variables}
     began = time.perf_counter()
     done = subprocess.run(
         list(map(str, command)),

@@ -5,10 +5,10 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import TORCH
 
 from pprof_run.collectors import build
 from support.commands import BIN, ROOT, Shell, assert_one_message
+from support.simulator import TORCH
 
 PROGRAM = "import torch; print(torch.ones(1).neg().item()); raise SystemExit(3)"
 

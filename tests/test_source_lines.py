@@ -62,7 +62,7 @@ def test_each_sync_has_its_line_and_op_under_any_scopes(run):
     assert {label: (row["op"], row["calls"]) for label, row in syncs_by_label(run).items()} == {
         "upload": ("aten::to", 1),
         "masked": ("aten::index_put_", 5),
-        "selects": ("aten::index", 5),
+        "selects": ("aten::index", 10),  # the simulator reads the mask once more than CUDA
         "in_python_backward": (f"{backward}ReadsBackward", 5),
         "backward": (f"{backward}IndexBackward0", 5),
         "item": ("aten::item", 5),
@@ -110,7 +110,7 @@ def test_lines_are_found_where_the_interpreters_layout_is_unknown(sim_shell):
     source = """\
         import sys, sim, torch
         layouts = sys.modules["_pprof_run_agent.frame_layout"]
-        layouts._BY_MINOR_VERSION.update(dict.fromkeys(layouts._BY_MINOR_VERSION, layouts.FrameLayout(8, 8, 8, 8, 8)))
+        layouts._BY_MINOR_VERSION = dict.fromkeys(range(10, 20), layouts.FrameLayout(8, 8, 8, 8, 8))
         sim.init()
         print(layouts.frame_layout() == layouts.UNKNOWN)
         torch.ones(1, device="sim").item()
@@ -143,3 +143,13 @@ def test_this_interpreters_layout_is_known():
 )
 def test_the_users_frame_is_picked(stack, expected):
     assert users_place(stack) == (None if expected is None else stack[expected])
+
+
+def test_torch_compile_treats_the_wrapped_synchronise_calls_as_before(sim_shell):
+    source = """
+        import sim, torch
+        from torch._dynamo import trace_rules
+        waits = torch.accelerator.synchronize, torch.accelerator.empty_cache, torch.cuda.Event.synchronize
+        print([trace_rules.lookup(wait) for wait in waits])
+    """
+    assert sim_shell.profile(source).stdout == sim_shell.run("python", "program.py").stdout != ""

@@ -28,8 +28,8 @@ def test_a100_event_sync_by_hand():
     assert summary["syncs"][0]["chain"] == "aten::is_nonzero > aten::item > aten::_local_scalar_dense"
     (row,) = summary["copies"]
     assert (row["blocking"], row["bytes"], row["host_ns"], row["device_ns"]) == (True, 1, 35_000, 2_000)
-    # From 2810 to 3073. Launches return 2, 2 and 1 before their kernels start. The host is in the copy call from
-    # 2917 to 2946, less the copy's own 2, and in the sync for 6, so 15 of the gap of 100 are inside calls.
+    # From 2810 to 3073. Three launches return 2, 2 and 1 before their kernels start. The copy call takes 29,
+    # of which the copy fills 2, and the sync takes 6. Those calls cover 9 and 6 of the gap of 100.
     whole = summary["breakdown"][0]
     parts = ("wall", "compute", "copy", "idle_launch_delay", "idle_in_sync", "idle_after_sync", "idle_host")
     assert [whole[f"{part}_ns"] // 1000 for part in parts] == [263, 49, 2, 5, 33, 84, 90]

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Callable, Collection, Iterator
 from types import FunctionType
 from typing import Any
@@ -80,6 +81,13 @@ def _wrap(
         after()
         return result
 
+    if isinstance(original, FunctionType):
+        # torch.compile decides what to trace by a function's file, and by its name in its own module.
+        code = original.__code__
+        wrapper.__code__ = wrapper.__code__.replace(co_filename=code.co_filename, co_name=code.co_name)  # type: ignore[attr-defined]
+        home = sys.modules.get(original.__module__)
+        if getattr(home, name, None) is original:
+            setattr(home, name, wrapper)
     setattr(owner, name, wrapper)
 
 
