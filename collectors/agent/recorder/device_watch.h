@@ -52,8 +52,9 @@ class DeviceWatch {
     if (open_.empty() && span_ && spans != nullptr) spans->end(*thread.spool, *std::exchange(span_, std::nullopt));
   }
 
-  void note(Thread& thread, uint64_t began, uint64_t ended) {
+  void note(Thread& thread, uint64_t began, uint64_t ended, bool in_our_wrapper = false) {
     std::string stack = stacks_.own();
+    if (in_our_wrapper) stack.erase(0, stack.find('\n') + 1);
     if (const int pass = torch::autograd::get_current_graph_task_id(); pass >= 0) {
       stack += stacks_.of_backward_caller(pass);
     }
@@ -155,6 +156,7 @@ PPROF_RUN_EXPORT void pprof_run_wait_begins() {
 PPROF_RUN_EXPORT void pprof_run_wait_ends() {
   using namespace pprof_run;
   with_watch([](DeviceWatch& watch, Thread& thread) {
-    if (const uint64_t began = std::exchange(watch.wait_began, 0)) watch.note(thread, began, thread.spool->clock.ticks());
+    const uint64_t began = std::exchange(watch.wait_began, 0);
+    if (began != 0) watch.note(thread, began, thread.spool->clock.ticks(), true);
   });
 }
