@@ -75,6 +75,10 @@ class _RunCommand(click.Command):
     show_default=True,
     help="What records the ops.",
 )
+@click.option("--shapes", is_flag=True, help="Record input shapes and scalar arguments, which give FLOPs.")
+@click.option("--stacks", is_flag=True, help="Record the Python stack and module of each outermost op.")
+@click.option("--omit-stacks", is_flag=True, help="Keep stacks for the summary, and out of the timeline.")
+@click.option("--memory", is_flag=True, help="Record allocations.")
 @click.option(
     "--emit",
     type=click.Choice(RANGES),
@@ -100,6 +104,10 @@ def main(
     activities: str | None,
     scopes: str,
     collector: str,
+    shapes: bool,
+    stacks: bool,
+    omit_stacks: bool,
+    memory: bool,
     emit: tuple[str, ...],
     python: str | None,
     spool_dir: Path | None,
@@ -111,6 +119,7 @@ def main(
     with exit_on_error():
         target = resolve_target(words, is_module, python)
         settings = make_settings(collector, scopes, activities, emit, target.may_register_backend)
+        settings = settings.with_detail(shapes, stacks, omit_stacks, memory)
         trace = Output("chrome", output_path(output))
         with signals.kept_from_new_threads():
             outputs = list(dict.fromkeys([trace, *parse_exports(exports, trace.path or Path("trace.json"))]))

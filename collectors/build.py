@@ -113,9 +113,15 @@ def _build_once(torch: TorchInstall, compiler: Sequence[str], library: Path, pro
     with progress("Building the recorder, once for this torch"), filelock.FileLock(f"{library}.lock"):
         if not _is_whole(library):
             with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-                _build_and_try(torch, compiler, Path(scratch)).replace(library)
+                built = _build_and_try(torch, compiler, Path(scratch))
+                _shim_of(built).replace(_shim_of(library))
+                built.replace(library)
             library.with_suffix(".sha256").write_bytes(_checksum(library))
     return library
+
+
+def _shim_of(library: Path) -> Path:
+    return Path(layout.shim_beside(str(library)))
 
 
 def _is_whole(library: Path) -> bool:
@@ -127,7 +133,7 @@ def _is_whole(library: Path) -> bool:
 
 
 def _checksum(library: Path) -> bytes:
-    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
+    return hashlib.sha256(library.read_bytes() + _shim_of(library).read_bytes()).hexdigest().encode()
 
 
 def _build_and_try(torch: TorchInstall, compiler: Sequence[str], scratch: Path) -> Path:
@@ -140,6 +146,8 @@ def _build_and_try(torch: TorchInstall, compiler: Sequence[str], scratch: Path) 
     ask_abi = [torch.python, "-c", "import torch; print(torch.compiled_with_cxx11_abi())"]
     cxx11_abi = _run("importing torch", ask_abi, targets_environment).endswith("True")
     _run("the compiler", compile_command(compiler, Path(torch.torch_folder), cxx11_abi, library), None)
+    shim = [f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}", "-nostdlib", str(_SOURCES / "shim.cpp")]
+    _run("the compiler", [*compiler, *_FLAGS, *shim, "-o", str(_shim_of(library))], None)
     trial = [torch.python, str(AGENT_FOLDER / "trial.py"), str(library), str(scratch)]
     _run("a trial of the new build", trial, targets_environment)
     if not any(b"aten::neg" in chunk.read_bytes() for chunk in scratch.glob(f"*{layout.CHUNK_SUFFIX}")):

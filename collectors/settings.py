@@ -39,6 +39,19 @@ class Settings(NamedTuple):
     ops: bool
     devices: list[str] | None  # None for whichever the program uses
     emit: list[str]
+    shapes: bool = False
+    stacks: bool = False
+    omit_stacks: bool = False
+    memory: bool = False
+
+    def with_detail(self, shapes: bool, stacks: bool, omit_stacks: bool, memory: bool) -> "Settings":
+        """Allocations are explained by their lines, so `memory` takes stacks too, for the summary."""
+        return self._replace(
+            shapes=shapes,
+            stacks=stacks or omit_stacks or memory,
+            omit_stacks=omit_stacks or not stacks,
+            memory=memory,
+        )
 
 
 def make_settings(

@@ -42,7 +42,7 @@ def with_sources(trace: Trace, sites: Sites, with_ops: bool) -> Trace:
 
     @functools.cache
     def source(stack: int) -> dict[str, str]:
-        place = users_place(sites.texts[stack].splitlines())
+        place = users_place(line.partition("\t")[0] for line in sites.texts[stack].splitlines())
         if place is None:
             return {}
         path, _, line = place.rpartition(":")

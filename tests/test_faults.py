@@ -31,7 +31,7 @@ def test_racing_runs_build_once_and_only_damage_builds_again(tmp_path):
 
     with ThreadPoolExecutor() as pool:
         assert [*pool.map(run, "ab"), run("c")] == ["native"] * 3
-    assert (tmp_path / "builds").read_text() == "\n"
+    assert (tmp_path / "builds").read_text() == "\n\n"  # the recorder and its shim
 
     (library,) = (tmp_path / "cache").glob("*.so")
     library.write_bytes(library.read_bytes()[:8000])

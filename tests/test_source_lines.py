@@ -110,7 +110,7 @@ def test_lines_are_found_where_the_interpreters_layout_is_unknown(sim_shell):
     source = """\
         import sys, sim, torch
         layouts = sys.modules["_pprof_run_agent.frame_layout"]
-        layouts._BY_MINOR_VERSION = dict.fromkeys(range(10, 20), layouts.FrameLayout(8, 8, 8, 8, 8))
+        layouts._BY_MINOR_VERSION = dict.fromkeys(range(10, 20), layouts.FrameLayout(*[8] * 6))
         sim.init()
         print(layouts.frame_layout() == layouts.UNKNOWN)
         torch.ones(1, device="sim").item()

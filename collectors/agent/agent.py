@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from . import devices, layout, native, torch_private
+from .detail import start_detail
 from .kineto import KinetoWindows
 from .log import ProcessLog
 
@@ -27,12 +28,11 @@ class Agent:
             self._choose_collector()
         self._log.write("collector", name=self._collector)
         op_scopes = self._settings["scopes"] if self._collector == "kineto" else ()
-        self._windows = KinetoWindows(self._log, self._recorder, op_scopes)
+        self._windows = KinetoWindows(self._log, self._recorder, op_scopes, self._settings["shapes"])
         atexit.register(self._finish)
         os.register_at_fork(after_in_child=self._after_fork)
 
-        with self._log.guard("emit ranges"):
-            self._emit_ranges()
+        start_detail(self._log, self._recorder, self._settings)
         with self._log.guard("start Kineto"):
             if op_scopes or self._settings["devices"] != []:
                 torch_private.around_programs_profiler(self._windows.step_aside, self._windows.come_back)
@@ -68,23 +68,17 @@ class Agent:
             self._collector = "kineto"
 
     def _start_recorder(self) -> native.NativeRecorder:
+        settings = self._settings
+        options = native.Options(
+            settings["origin_monotonic_ns"],
+            torch_private.scope_mask(settings["scopes"]),
+            *(settings[flag] for flag in ("outermost_only", "shapes", "stacks", "memory")),
+        )
         recorder = native.NativeRecorder(
-            native.request_library(self._spool, os.path.dirname(torch.__file__)),
-            self._settings["origin_monotonic_ns"],
-            torch_private.scope_mask(self._settings["scopes"]),
-            self._settings["outermost_only"],
+            native.request_library(self._spool, os.path.dirname(torch.__file__)), options
         )
         recorder.record_into(self._log.folder)
         return recorder
-
-    def _emit_ranges(self) -> None:
-        for ranges in self._settings["emit"]:
-            if not self._recorder:
-                self._log.notice(f"No {ranges} ranges were emitted: that takes the native recorder.")
-            elif not self._recorder.emit(ranges):
-                self._log.notice(
-                    f"No {ranges} ranges were emitted: torch {torch.__version__} is built without them."
-                )
 
     def _start_kineto_for_ops(self) -> None:
         # Starting Kineto counts the GPUs, which fixes CUDA_VISIBLE_DEVICES and breaks CUDA in a later fork.
@@ -128,6 +122,8 @@ class Agent:
         with self._log.guard("read the peak memory"), open("/proc/self/status", "rb") as status:
             peak_kib = next(line.split()[1] for line in status if line.startswith(b"VmHWM:"))
             self._log.write("exit", peak_rss_bytes=int(peak_kib) * 1024)
+        if self._recorder:
+            self._recorder.python_is_ending()
         if self._recorder and not self._recorder.stop_watching():
             self._log.notice("Noting source lines and device spans stopped early, on a fault.")
         with self._log.guard("save Kineto's window"):

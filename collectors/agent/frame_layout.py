@@ -15,14 +15,16 @@ class FrameLayout(NamedTuple):
     previous: int
     code: int
     instruction: int
+    first_local: int
 
 
-UNKNOWN = FrameLayout(-1, -1, 0, 0, 0)
+UNKNOWN = FrameLayout(-1, -1, 0, 0, 0, 0)
 _BY_MINOR_VERSION = {
-    10: FrameLayout(24, -1, 24, 32, 96),
-    11: FrameLayout(56, 8, 48, 32, 56),
-    12: FrameLayout(56, 0, 8, 0, 56),
-    13: FrameLayout(72, -1, 8, 0, 56),
+    10: FrameLayout(24, -1, 24, 32, 96, 352),
+    11: FrameLayout(56, 8, 48, 32, 56, 72),
+    12: FrameLayout(56, 0, 8, 0, 56, 72),
+    13: FrameLayout(72, -1, 8, 0, 56, 72),
+    14: FrameLayout(72, -1, 8, 0, 56, 80),
 }
 
 
@@ -40,13 +42,14 @@ def frame_layout() -> FrameLayout:
         expected.append(id(frame.f_code))
         frame = frame.f_back
     # Between Python's frames, the interpreter may keep some of its own.
-    codes = [code & ~3 for code, _ in first if code & ~3 in expected]
+    codes = [code & ~3 for code, _, _ in first if code & ~3 in expected]
     moved = [at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other]
-    return layout if codes == expected and moved == [0] else UNKNOWN
+    is_right = codes == expected and moved == [0] and first[0][2] & ~3 == id(layout)
+    return layout if is_right else UNKNOWN
 
 
-def _walk(layout: FrameLayout) -> list[tuple[int, int]]:
-    """The code and instruction of the caller and its callers. A bad address is an error here, not a crash."""
+def _walk(layout: FrameLayout) -> list[tuple[int, int, int]]:
+    """Each caller's code, instruction and first local. A bad address is an error here, not a crash."""
     current_thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
     with open("/proc/self/mem", "rb", buffering=0) as memory:
 
@@ -59,7 +62,8 @@ def _walk(layout: FrameLayout) -> list[tuple[int, int]]:
         )
         if layout.in_c_frame >= 0:
             frame = int.from_bytes(os.pread(memory.fileno(), 8, frame + layout.in_c_frame), sys.byteorder)
-        frames: list[tuple[int, int]] = []
+        frames: list[tuple[int, int, int]] = []
         while (frame := read(frame + layout.previous)) and len(frames) < sys.getrecursionlimit():
-            frames.append((read(frame + layout.code), read(frame + layout.instruction, 4)))
+            local = 0 if frames else read(frame + layout.first_local)
+            frames.append((read(frame + layout.code), read(frame + layout.instruction, 4), local))
         return frames

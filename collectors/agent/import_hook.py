@@ -67,6 +67,20 @@ class TorchWatcher:
             _say_hello(self._spool, f"{type(error).__name__}: {error}\n")
 
 
+class ApiFinder:
+    """Comes last, and so serves `import pprof_run` only where the package is not installed."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name != "pprof_run":
+            return None
+        from importlib.util import spec_from_file_location
+
+        return spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "api.py"))
+
+
 def _say_hello(spool: str, fault: str = "") -> None:
     try:
         with open(os.path.join(spool, layout.INJECTED), "ab") as file:
@@ -78,6 +92,7 @@ def _say_hello(spool: str, fault: str = "") -> None:
 def install() -> None:
     spool = os.environ[layout.SPOOL_VARIABLE]
     _say_hello(spool)
+    sys.meta_path.append(ApiFinder)
     watcher = TorchWatcher(spool)
     if "torch" in sys.modules:  # a .pth file got there first
         watcher.start_agent()

@@ -18,10 +18,13 @@ class KinetoWindows:
     So a thread of our own does both: any of the program's can then ask, and none can tell.
     """
 
-    def __init__(self, log: ProcessLog, recorder: NativeRecorder | None, op_scopes: Collection[str]) -> None:
+    def __init__(
+        self, log: ProcessLog, recorder: NativeRecorder | None, op_scopes: Collection[str], shapes: bool
+    ) -> None:
         self._log = log
         self._recorder = recorder
         self._op_scopes = op_scopes
+        self._shapes = shapes and bool(op_scopes)
         self._devices: list[str] = []
         self._count = 0
         self._wanted = False
@@ -130,7 +133,7 @@ class KinetoWindows:
                 "that point was collected. The native recorder has no such limit."
             )
             return
-        self._thread.call(torch_private.prepare_kineto(self._devices, self._op_scopes))
+        self._thread.call(torch_private.prepare_kineto(self._devices, self._op_scopes, self._shapes))
         self._open = True
         self._count += 1
         self._log.write("window_opened", window=self._count, devices=self._devices, ops=bool(self._op_scopes))

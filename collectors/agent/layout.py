@@ -24,3 +24,7 @@ RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 def window_file(index: int) -> str:
     return f"kineto-{index}.json"
+
+
+def shim_beside(recorder: str) -> str:
+    return recorder.removesuffix(".so") + ".shim"

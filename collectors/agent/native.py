@@ -6,9 +6,11 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from types import CodeType
+from typing import Any
 
 from . import layout
-from .frame_layout import frame_layout
+from .frame_layout import UNKNOWN, frame_layout
 
 
 class RecorderUnavailable(Exception):
@@ -41,29 +43,62 @@ def request_library(spool: str, torch_folder: str) -> str:
     return str(reply["library"])
 
 
+class Options(ctypes.Structure):
+    """recorder/state.h has the same fields."""
+
+    _fields_ = (
+        ("origin_ns", ctypes.c_uint64),
+        ("scope_mask", ctypes.c_uint32),
+        *((flag, ctypes.c_bool) for flag in ("outermost_only", "shapes", "stacks", "memory")),
+    )
+
+
+def as_text(value: object) -> bytes:
+    return str(value).replace("\0", "\\x00").encode(errors="backslashreplace")
+
+
 class NativeRecorder:
-    def __init__(self, library: str, origin_ns: int, scope_mask: int, outermost_only: bool) -> None:
-        self._settings = (origin_ns, scope_mask, outermost_only)
+    def __init__(self, library: str, options: Options) -> None:
+        self._path = library
+        self._options = options
         try:
             self._library = ctypes.PyDLL(library)
         except OSError as error:
             raise RecorderUnavailable(f"it did not load ({error})") from error
-        self._library.pprof_run_start.argtypes = [
-            ctypes.c_char_p,
-            ctypes.c_uint64,
-            ctypes.c_uint32,
-            ctypes.c_bool,
-        ]
+        text, number, address = ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p
         self._library.pprof_run_mark.restype = ctypes.c_uint64
         for name in ("emit", "has_device_stubs", "stop_watching"):
             getattr(self._library, f"pprof_run_{name}").restype = ctypes.c_bool
-        # These bracket an explicit synchronise call.
-        self.wait_begins: Callable[[], None] = self._library.pprof_run_wait_begins
-        self.wait_ends: Callable[[], None] = self._library.pprof_run_wait_ends
+        self.wait_begins = self._function("wait_begins")  # these two bracket an explicit synchronise call
+        self.wait_ends = self._function("wait_ends")
+        self.open_scope = self._function("open_scope", text, number, returns=address)
+        self.close_scope = self._function("close_scope", address)
+        self.report_event = self._function("report_event", text, number, number, text, number)
+        self.set_paused = self._function("set_paused", ctypes.c_bool)
+        self.watch_memory = self._function("watch_memory")
+        self.yield_state = self._function("yield_state", ctypes.c_bool)
+        self.note_parameter = self._function("note_parameter", address)
+        self.wake_fast_ranges = self._function("wake_fast_ranges", address, address)
+        self.python_is_ending = self._function("python_is_ending")
+
+    def _function(self, name: str, *takes: Any, returns: Any = None) -> Callable[..., Any]:
+        return ctypes.PYFUNCTYPE(returns, *takes)((f"pprof_run_{name}", self._library))
 
     def record_into(self, folder: str) -> None:
-        if error := self._library.pprof_run_start(os.fsencode(folder), *self._settings):
+        if error := self._library.pprof_run_start(os.fsencode(folder), ctypes.byref(self._options)):
             raise RecorderUnavailable(f"it cannot write to the spool ({os.strerror(error)})")
+
+    def learn_frames(self, module_call: CodeType | None) -> bool:
+        """False if this Python's frames are unknown, which makes stacks slower and modules impossible."""
+        offsets = frame_layout()
+        code = ctypes.c_void_p(module_call and id(module_call))
+        self._library.pprof_run_set_frame_layout((ctypes.c_int32 * len(offsets))(*offsets), code)
+        return offsets != UNKNOWN
+
+    def catch_backend_events(self) -> None:
+        self._shim = ctypes.CDLL(layout.shim_beside(self._path), ctypes.RTLD_GLOBAL)
+        hook = ctypes.cast(self._library.pprof_run_on_backend_event, ctypes.c_void_p)
+        ctypes.c_void_p.in_dll(self._shim, "pprof_run_backend_hook").value = hook.value
 
     def mark_clock(self) -> list[int]:
         """Our ticks within a few events that Kineto sees too. The reader uses the briefest."""
@@ -75,8 +110,9 @@ class NativeRecorder:
 
     def watch_device(self) -> None:
         """From now on, notes the Python stack of ops that may block."""
-        offsets = frame_layout()
-        self._library.pprof_run_watch_device((ctypes.c_int32 * len(offsets))(*offsets))
+        if not self._options.stacks:
+            self.learn_frames(None)
+        self._library.pprof_run_watch_device()
 
     def has_device_stubs(self) -> bool:
         return bool(self._library.pprof_run_has_device_stubs())

@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator
-from types import FunctionType
+from types import CodeType, FunctionType, MethodDescriptorType
 from typing import Any
 
 import torch
@@ -59,18 +59,35 @@ def synchronize(device: str) -> None:
         module.synchronize()
 
 
+def replace(owner: object, name: str, wrapper: Any) -> None:
+    original = getattr(owner, name)
+    functools.update_wrapper(wrapper, original)
+    if isinstance(original, FunctionType):
+        # torch.compile decides what to trace by a function's file, and by its name in its own module.
+        code = original.__code__
+        wrapper.__code__ = wrapper.__code__.replace(co_filename=code.co_filename, co_name=code.co_name)
+        home = sys.modules.get(original.__module__)
+        if getattr(home, name, None) is original:
+            setattr(home, name, wrapper)
+    setattr(owner, name, wrapper)
+
+
 def _wrap(
     owner: object,
     name: str,
     before: Callable[[], None] = lambda: None,
-    after: Callable[[], None] = lambda: None,
+    after: Callable[..., None] = lambda: None,
+    passed_on: int = 0,
 ) -> None:
+    """`after` gets the first `passed_on` arguments."""
     original = getattr(owner, name, None)
     if original is None:
         return
+    is_tracing = torch.compiler.is_dynamo_compiling
 
-    @functools.wraps(original)
     def wrapper(*arguments: object, **keywords: object) -> object:
+        if is_tracing():
+            return original(*arguments, **keywords)
         before()
         try:
             result = original(*arguments, **keywords)
@@ -78,17 +95,49 @@ def _wrap(
             # Leaves this frame out of the program's traceback.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
-        after()
+        after(*arguments[:passed_on])
         return result
 
-    if isinstance(original, FunctionType):
-        # torch.compile decides what to trace by a function's file, and by its name in its own module.
-        code = original.__code__
-        wrapper.__code__ = wrapper.__code__.replace(co_filename=code.co_filename, co_name=code.co_name)  # type: ignore[attr-defined]
-        home = sys.modules.get(original.__module__)
-        if getattr(home, name, None) is original:
-            setattr(home, name, wrapper)
-    setattr(owner, name, wrapper)
+    replace(owner, name, wrapper)
+
+
+def after_method(owner: type, name: str, callback: Callable[[Any], None]) -> None:
+    _wrap(owner, name, after=callback, passed_on=1)
+
+
+def announce_profiling() -> None:
+    """torch.compile marks its phases, graphs and kernels only while this flag is set."""
+    profiler = torch.autograd.profiler
+    profiler._run_on_profiler_start()
+    _wrap(profiler, "_run_on_profiler_stop", after=profiler._run_on_profiler_start)
+
+
+def fast_range_functions() -> list[int]:
+    """Where `_RecordFunctionFast` keeps the addresses of its C functions for `__enter__` and `__exit__`."""
+    pointer, places = ctypes.sizeof(ctypes.c_void_p), []
+    for name in ("__enter__", "__exit__"):
+        method = vars(_profiler._RecordFunctionFast)[name]
+        if not isinstance(method, MethodDescriptorType):
+            raise TypeError(f"_RecordFunctionFast.{name} is not a C method")
+        # A descriptor ends with its PyMethodDef, which is a name and a function, and its vectorcall.
+        definition = (
+            ctypes.c_void_p.from_address(id(method) + type(method).__basicsize__ - 2 * pointer).value or 0
+        )
+        places.append(definition + pointer)
+    return places
+
+
+def module_call_code() -> CodeType:
+    code: CodeType = torch.nn.Module.__call__.__code__
+    return code
+
+
+def open_user_scope(name: str) -> object:
+    return _autograd._record_function_with_args_enter(name)
+
+
+def close_user_scope(opened: object) -> None:
+    _autograd._record_function_with_args_exit(opened)
 
 
 def on_device_module_registered(callback: Callable[[], None]) -> None:
@@ -137,7 +186,7 @@ def _quiet_kineto() -> Iterator[None]:
             level.value = previous
 
 
-def prepare_kineto(devices: Collection[str], op_scopes: Collection[str]) -> Callable[[], None]:
+def prepare_kineto(devices: Collection[str], op_scopes: Collection[str], shapes: bool) -> Callable[[], None]:
     """Returns what starts it. With no `op_scopes`, it listens to a scope that only our clock markers use."""
     options = {"enable_cuda_sync_events": True, "profile_all_threads": bool(op_scopes)}
     if not op_scopes and hasattr(_profiler._ExperimentalConfig, "trace_only"):
@@ -146,7 +195,7 @@ def prepare_kineto(devices: Collection[str], op_scopes: Collection[str]) -> Call
     if PRIVATE_USE in devices:
         state = getattr(_profiler.ProfilerState, "KINETO_PRIVATEUSE1", state)
     config = _profiler.ProfilerConfig(
-        state, False, False, False, False, False, _profiler._ExperimentalConfig(**options)
+        state, shapes, False, False, False, False, _profiler._ExperimentalConfig(**options)
     )
     activities = {
         getattr(_profiler.ProfilerActivity, name) for name in ["CPU", *(_ACTIVITIES[d] for d in devices)]

@@ -16,5 +16,5 @@ if __name__ == "__main__":
 
     native = __import__("_pprof_run_agent.native", fromlist=["NativeRecorder"])
     library, folder = sys.argv[1:]
-    native.NativeRecorder(library, 0, 0xFFFFFFFF, False).record_into(folder)
+    native.NativeRecorder(library, native.Options(0, 0xFFFFFFFF, False, True, True)).record_into(folder)
     torch.ones(1).neg()

@@ -15,6 +15,7 @@ if sys.version_info >= (3, 10):
         # By path and under a private name: the target's environment has nothing of ours.
         agent = type(sys)("_pprof_run_agent")
         agent.__path__ = [os.path.dirname(boot_folder)]
+        vars(agent).update(reports=None, paused=False)  # for api.py
         sys.modules[agent.__name__] = agent
         __import__("_pprof_run_agent.import_hook", fromlist=["install"]).install()
     except Exception:

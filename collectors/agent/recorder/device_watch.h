@@ -53,7 +53,7 @@ class DeviceWatch {
   }
 
   void note(Thread& thread, uint64_t began, uint64_t ended, bool in_our_wrapper = false) {
-    std::string stack = stacks_.own();
+    std::string stack = *stacks_.own().frames;
     if (in_our_wrapper) stack.erase(0, stack.find('\n') + 1);
     if (const int pass = torch::autograd::get_current_graph_task_id(); pass >= 0) {
       stack += stacks_.of_backward_caller(pass);
@@ -63,6 +63,7 @@ class DeviceWatch {
     Stream& stream = thread.fresh_stream();
     stream.note(kSiteBegin, began, 0, chain_.c_str());
     stream.note(kSiteEnd, ended, 0, stack.c_str());
+    stream.keep_clock_fresh(ended);
   }
 
   uint64_t wait_began = 0;  // of an explicit synchronise call
@@ -124,13 +125,10 @@ inline void register_watch() {
 
 }  // namespace pprof_run
 
-PPROF_RUN_EXPORT void pprof_run_watch_device(const pprof_run::FrameLayout* layout) noexcept {
+PPROF_RUN_EXPORT void pprof_run_watch_device() noexcept {
   using namespace pprof_run;
   static std::once_flag registered;
-  std::call_once(registered, [&] {
-    frame_layout = *layout;
-    register_watch();
-  });
+  std::call_once(registered, register_watch);
   watched_spool = active_spool.load();
 }
 

@@ -17,6 +17,21 @@ enum Tag : uint32_t {
   kSpanLaunch = 69,
   kSpanStart = 70,
   kSpanEnd = 71,
+  kForward = 72,
+  kBackward = 73,
+  kDebugHandle = 74,
+  kShapes = 75,
+  kStack = 76,
+  kReportStart = 77,
+  kReportEnd = 78,
+  kReportHandle = 79,
+  kMemoryTime = 80,
+  kMemoryAddress = 81,
+  kMemoryBytes = 82,
+  kMemoryAllocated = 83,
+  kMemoryReserved = 84,
+  kParameterTime = 85,
+  kParameterAddress = 86,
 };
 
 constexpr uint32_t kTagShift = 24;

@@ -11,6 +11,11 @@
 
 namespace pprof_run {
 
+inline void mix(uint64_t& hash, uint64_t part) {
+  hash = (hash ^ part) * 0x9E3779B97F4A7C15u + 1;
+  hash ^= hash >> 32;
+}
+
 class Names {
  public:
   // Calls `on_new(text)` the first time that it meets a name.

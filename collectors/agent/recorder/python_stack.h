@@ -1,39 +1,22 @@
-// The Python stack of the running thread, as `path:line` lines from the innermost frame out.
+// The Python stack of the running thread, and the modules that it is calling.
 //
 // A stack is recognised by the addresses in its frames, which takes no GIL: a thread's frames stand still
 // while it is inside an op. Only a new stack is resolved, under the GIL, through Python's public C API.
 // No Python code runs here, since a pending Ctrl-C would be raised in it and lost.
 #pragma once
 
-#include <sys/types.h>
-
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
-// Declared here, so that the build needs no Python headers.
-extern "C" {
-int PyGILState_Ensure();
-void PyGILState_Release(int);
-void* PyGILState_GetThisThreadState();
-void* PyThreadState_GetFrame(void*);
-void* PyFrame_GetBack(void*);
-void* PyFrame_GetCode(void*);
-int PyFrame_GetLineNumber(void*);
-void* PyObject_GetAttrString(void*, const char*);
-void* PyObject_CallNoArgs(void*);
-void* PySys_GetObject(const char*);
-int PyDict_Next(void*, ssize_t*, void**, void**);
-void* PyUnicode_EncodeFSDefault(void*);
-char* PyBytes_AsString(void*);
-void PyErr_Fetch(void**, void**, void**);
-void PyErr_Restore(void*, void*, void*);
-void Py_IncRef(void*);
-void Py_DecRef(void*);
-}
+#include "module_path.h"
+#include "names.h"
+#include "python_api.h"
 
 namespace pprof_run {
 
@@ -44,23 +27,38 @@ struct FrameLayout {
   int32_t previous = 0;
   int32_t code = 0;
   int32_t instruction = 0;
+  int32_t first_local = 0;
 };
 inline FrameLayout frame_layout;
+inline const void* module_call_code = nullptr;  // of `nn.Module.__call__`, if modules are wanted
+inline std::atomic<bool> python_is_ending{false};
+
+struct PythonStack {
+  const std::string* frames;  // `path:line<TAB>function` lines, innermost first
+  const std::string* modules;
+  uint64_t generation;
+};
 
 class PythonStacks {
  public:
-  const std::string& own() {
-    void* thread = PyGILState_GetThisThreadState();
-    if (thread == nullptr) return unknown_ = "";
+  const PythonStack& own() {
+    void* thread = python_is_ending ? nullptr : PyGILState_GetThisThreadState();
+    if (thread == nullptr) return none_;
     const bool recognisable = frame_layout.in_thread >= 0;
     const uint64_t key = recognisable ? fingerprint(thread) : 0;
     if (recognisable) {
-      if (key == 0) return unknown_ = "";
-      if (const auto found = texts_.find(key); found != texts_.end()) return found->second;
+      if (key == 0) return none_;
+      if (const auto found = known_.find(key); found != known_.end()) return found->second;
     }
+    // Resolving may collect garbage, which may run ops, which come back here.
+    if (std::exchange(resolving_, true)) return none_;
+    const std::vector<void*> modules(modules_.rbegin(), modules_.rend());
     Gil gil;
-    if (!recognisable || texts_.size() >= kMostStacks) forget();
-    return texts_[key] = describe(PyThreadState_GetFrame(thread), &pinned_);
+    if (known_.size() >= kMostStacks || texts_.size() >= kMostTexts) forget();
+    const std::string* frames = &*texts_.insert(describe(PyThreadState_GetFrame(thread), &pinned_)).first;
+    const std::string* paths = &*texts_.insert(describe_modules(modules)).first;
+    resolving_ = false;
+    return known_[key] = {frames, paths, generation_};
   }
 
   // The stack of the one thread that is waiting in `backward()`, for an op that autograd's thread runs.
@@ -88,18 +86,7 @@ class PythonStacks {
   }
 
  private:
-  static constexpr size_t kMostStacks = 1024;
-
-  // Leaves a pending exception as it was, and drops any of ours.
-  struct Gil {
-    Gil() { PyErr_Fetch(&type, &value, &traceback); }
-    ~Gil() {
-      PyErr_Restore(type, value, traceback);
-      PyGILState_Release(state);
-    }
-    int state = PyGILState_Ensure();
-    void *type, *value, *traceback;
-  };
+  static constexpr size_t kMostStacks = 65536, kMostTexts = 8192;
 
   template <typename Field>
   static Field read(const void* structure, int32_t offset) {
@@ -108,36 +95,35 @@ class PythonStacks {
     return field;
   }
 
-  static uint64_t fingerprint(const void* thread) {
+  // Also finds the modules: layers of one class differ in nothing else.
+  uint64_t fingerprint(const void* thread) {
     const void* frame = read<void*>(thread, frame_layout.in_thread);
     if (frame_layout.in_c_frame >= 0) frame = read<void*>(frame, frame_layout.in_c_frame);
     uint64_t hash = 0;
+    modules_.clear();
     for (; frame != nullptr; frame = read<void*>(frame, frame_layout.previous)) {
-      for (const uint64_t part : {read<uint64_t>(frame, frame_layout.code),
-                                  uint64_t{read<uint32_t>(frame, frame_layout.instruction)}}) {
-        hash = (hash ^ part) * 0x9E3779B97F4A7C15u;
-        hash ^= hash >> 32;
+      const void* code = read<void*>(frame, frame_layout.code);
+      mix(hash, reinterpret_cast<uintptr_t>(code));
+      mix(hash, read<uint32_t>(frame, frame_layout.instruction));
+      if (code != module_call_code || code == nullptr) continue;
+      // From Python 3.14, a reference keeps flags in its lowest bits.
+      if (const uintptr_t module = read<uintptr_t>(frame, frame_layout.first_local) & ~uintptr_t{3}) {
+        modules_.push_back(reinterpret_cast<void*>(module));
+        mix(hash, module);
+        mix(hash, read<uintptr_t>(modules_.back(), sizeof(ssize_t)));  // its class, should the address be used again
       }
     }
     return hash;
   }
 
-  static std::string attribute(void* code, const char* name) {
-    void* value = PyObject_GetAttrString(code, name);
-    void* bytes = value != nullptr ? PyUnicode_EncodeFSDefault(value) : nullptr;
-    std::string text = bytes != nullptr ? PyBytes_AsString(bytes) : "";
-    Py_DecRef(bytes);
-    Py_DecRef(value);
-    return text;
-  }
-
   // Takes over the reference to `frame`. Pinned code is kept alive, so that its address stays its own.
-  static std::string describe(void* frame, std::vector<void*>* pinned) {
+  static std::string describe(void* frame, std::unordered_set<void*>* pinned) {
     std::string text;
     while (frame != nullptr) {
       void* code = PyFrame_GetCode(frame);
-      text += attribute(code, "co_filename") + ":" + std::to_string(PyFrame_GetLineNumber(frame)) + "\n";
-      pinned != nullptr ? pinned->push_back(code) : Py_DecRef(code);
+      text += attribute(code, "co_filename") + ":" + std::to_string(PyFrame_GetLineNumber(frame)) + "\t" +
+              attribute(code, "co_name") + "\n";
+      if (pinned == nullptr || !pinned->insert(code).second) Py_DecRef(code);
       void* caller = PyFrame_GetBack(frame);
       Py_DecRef(frame);
       frame = caller;
@@ -146,13 +132,21 @@ class PythonStacks {
   }
 
   void forget() {
+    known_.clear();
     texts_.clear();
+    ++generation_;
     for (void* code : std::exchange(pinned_, {})) Py_DecRef(code);
   }
 
-  std::unordered_map<uint64_t, std::string> texts_;
-  std::vector<void*> pinned_;
-  std::string unknown_, callers_;
+  std::unordered_map<uint64_t, PythonStack> known_;
+  std::unordered_set<std::string> texts_;
+  std::unordered_set<void*> pinned_;
+  std::vector<void*> modules_;
+  uint64_t generation_ = 2;
+  bool resolving_ = false;
+  const std::string nothing_;
+  const PythonStack none_{&nothing_, &nothing_, 0};
+  std::string callers_;
   int64_t pass_ = -1;
 };
 

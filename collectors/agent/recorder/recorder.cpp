@@ -7,24 +7,29 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "details.h"
 #include "device_watch.h"
 #include "emit.h"
+#include "profiler_state.h"
+#include "reports.h"
 #include "state.h"
 
 namespace pprof_run {
 namespace {
 
-template <bool kOutermostOnly>
-std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) noexcept {
+// Without `kDetailed`, there is no `top`, `--shapes` or `--stacks` to check for.
+template <bool kDetailed>
+std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) {
   Spool* spool = writable_spool();
-  if (spool == nullptr) return nullptr;
+  if (spool == nullptr || paused.load(std::memory_order_relaxed)) return nullptr;
   try {
     Thread& thread = thread_of(*spool);
-    const bool limited = kOutermostOnly && function.scope() != at::RecordScope::USER_SCOPE;
-    if (thread.marking || (limited && thread.inside_op->load(std::memory_order_relaxed))) return nullptr;
+    const bool is_op = function.scope() != at::RecordScope::USER_SCOPE;
+    const bool is_outermost = kDetailed && is_op && !thread.inside_op->load(std::memory_order_relaxed);
+    if (thread.marking || (kDetailed && options.outermost_only && is_op && !is_outermost)) return nullptr;
 
     auto event = thread.open(function);
-    if (limited && !function.isAsync()) {
+    if (is_outermost && !function.isAsync()) {
       event->inside_op = thread.inside_op;
       event->inside_op->store(true, std::memory_order_relaxed);
     }
@@ -32,9 +37,15 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function
       push_range(function.name());
       event->range_on = &thread;
     }
-    event->position = thread.fresh_stream().begin(static_cast<uint32_t>(function.scope()), function.name());
+    // Before the op's clock starts, and because resolving a stack may run other ops.
+    const PythonStack* stack = is_outermost && options.stacks ? &stack_of(thread) : nullptr;
+    Stream& stream = thread.fresh_stream();
+    event->position = stream.begin(static_cast<uint32_t>(function.scope()), function.name());
+    if (function.seqNr() >= 0 || function.debugHandle() != -1) attach_numbers(stream, function);
+    if (stack != nullptr) attach_stack(stream, *stack);
+    if (kDetailed && options.shapes) attach_shapes(stream, function);
     return event;
-  } catch (...) {
+  } catch (const std::exception&) {
     spool->fail(ENOMEM);
     return nullptr;
   }
@@ -55,41 +66,53 @@ void on_end(const at::RecordFunction&, at::ObserverContext* context) noexcept {
   }
 }
 
-void register_callback(uint32_t scope_mask, bool outermost_only) {
+void register_callback() {
   std::unordered_set<at::RecordScope> scopes;
   for (uint32_t scope = 0; scope < static_cast<uint32_t>(at::RecordScope::NUM_SCOPES); ++scope) {
-    if (scope_mask >> scope & 1) scopes.insert(static_cast<at::RecordScope>(scope));
+    if (options.scope_mask >> scope & 1) scopes.insert(static_cast<at::RecordScope>(scope));
   }
   pthread_key_create(&thread_exit_key, release_thread);
   pthread_atfork(nullptr, nullptr, [] { active_spool = nullptr; });
-  at::addGlobalCallback(
-      at::RecordFunctionCallback(outermost_only ? on_begin<true> : on_begin<false>, on_end).scopes(scopes));
+  const bool is_detailed = options.outermost_only || options.shapes || options.stacks;
+  at::addGlobalCallback(at::RecordFunctionCallback(is_detailed ? on_begin<true> : on_begin<false>, on_end)
+                            .scopes(scopes)
+                            .needsInputs(options.shapes));
 }
 
 }  // namespace
 }  // namespace pprof_run
 
 // Records into `folder` from now on; a forked child calls it again with its own. Returns an errno, or 0.
-PPROF_RUN_EXPORT int pprof_run_start(const char* folder, uint64_t origin_ns, uint32_t scope_mask,
-                                     bool outermost_only) noexcept {
+PPROF_RUN_EXPORT int pprof_run_start(const char* folder, const pprof_run::Options* chosen) noexcept {
   using namespace pprof_run;
   try {
+    options = *chosen;
     auto spool = std::make_unique<Spool>();
     spool->folder = folder;
     int error = 0;
     spool->status = static_cast<Status*>(map_new_file(spool->folder + "/status", sizeof(Status), error));
     if (spool->status == nullptr) return error;
-    spool->clock.start(origin_ns);
+    spool->clock.start(options.origin_ns);
     spool->status->first_reading = spool->clock.first();
 
     static std::once_flag registered;
-    std::call_once(registered, register_callback, scope_mask, outermost_only);
+    std::call_once(registered, register_callback);
     active_spool = spool.release();
     return 0;
   } catch (...) {
     return ENOMEM;
   }
 }
+
+PPROF_RUN_EXPORT void pprof_run_set_frame_layout(const pprof_run::FrameLayout* layout, const void* module_call) noexcept {
+  pprof_run::frame_layout = *layout;
+  pprof_run::module_call_code = module_call;
+}
+
+// From here on, a thread that asked for the GIL would be ended.
+PPROF_RUN_EXPORT void pprof_run_python_is_ending() noexcept { pprof_run::python_is_ending = true; }
+
+PPROF_RUN_EXPORT void pprof_run_set_paused(bool paused) noexcept { pprof_run::paused = paused; }
 
 // Shows Kineto an event called `name`, and returns our ticks from within it, to tie the two clocks together.
 PPROF_RUN_EXPORT uint64_t pprof_run_mark(const char* name) noexcept {

@@ -11,6 +11,15 @@
 
 namespace pprof_run {
 
+// native.py has the same fields.
+struct Options {
+  uint64_t origin_ns;
+  uint32_t scope_mask;
+  bool outermost_only, shapes, stacks, memory;
+};
+inline Options options{};
+inline std::atomic<bool> paused{false};
+
 // Nothing here has a destructor: other threads still run ops while the process exits.
 inline std::atomic<Spool*> active_spool{nullptr};
 inline pthread_key_t thread_exit_key;
@@ -37,6 +46,20 @@ inline Thread& thread_of(Spool& spool) {
 inline Spool* writable_spool() {
   Spool* spool = active_spool.load(std::memory_order_acquire);
   return spool != nullptr && !spool->failed.load(std::memory_order_relaxed) ? spool : nullptr;
+}
+
+// For records that are not events.
+template <typename Task>
+void with_stream(Task task) noexcept {
+  Spool* spool = writable_spool();
+  if (spool == nullptr) return;
+  try {
+    Stream& stream = thread_of(*spool).fresh_stream();
+    task(stream, *spool);
+    stream.keep_clock_fresh(spool->clock.ticks());
+  } catch (...) {
+    spool->fail(ENOMEM);
+  }
 }
 
 }  // namespace pprof_run

@@ -70,11 +70,16 @@ class Stream {
     keep_clock_fresh(now);
   }
 
-  // A record that is not an event. Its operand is the number of `text`, if it has one.
-  void note(Tag tag, uint64_t ticks, uint32_t value, const char* text) {
-    const uint32_t operand = text != nullptr ? id_of(text) : 0;
-    commit(append(), ticks, value, tag, operand);
-    keep_clock_fresh(spool_.clock.ticks());
+  // A record that is not an event.
+  void note(Tag tag, uint64_t ticks, uint32_t value, uint32_t operand) { commit(append(), ticks, value, tag, operand); }
+
+  void note(Tag tag, uint64_t ticks, uint32_t value, const char* text) { note(tag, ticks, value, id_of(text)); }
+
+  // For a text that is costly to make, and has a key that is not.
+  template <typename MakeText>
+  uint32_t id_of_key(uint64_t key, MakeText make_text) {
+    if (const auto found = ids_of_keys_.find(key); found != ids_of_keys_.end()) return found->second;
+    return ids_of_keys_[key] = id_of(make_text().c_str());
   }
 
   // Pairs ticks with real time whenever the process's age has doubled, so that the scale is known however
@@ -158,6 +163,7 @@ class Stream {
   uint32_t chunks_ = 0;
   Record discarded_{};
   Names names_;
+  std::unordered_map<uint64_t, uint32_t> ids_of_keys_;
 };
 
 }  // namespace pprof_run

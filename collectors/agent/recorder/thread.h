@@ -14,6 +14,7 @@
 namespace pprof_run {
 
 class DeviceWatch;
+class PythonStacks;
 class Thread;
 
 struct OpenEvent final : at::ObserverContext {
@@ -79,6 +80,7 @@ class Thread {
   // Shared, because an op may end on another thread, after this one has gone.
   const std::shared_ptr<std::atomic<bool>> inside_op = std::make_shared<std::atomic<bool>>(false);
   std::shared_ptr<DeviceWatch> watch;
+  std::shared_ptr<PythonStacks> stacks;
   std::optional<Stream> stream;
 
  private:

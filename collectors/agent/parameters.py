@@ -1,0 +1,27 @@
+"""Tells the recorder which allocations are parameters. The trace tells the other kinds apart."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from . import torch_private
+
+
+def note_parameters(note_address: Callable[[int], None]) -> None:
+    def note(tensors: Iterable[Any]) -> None:
+        for tensor in tensors:
+            # A subclass may be fake, sharded or not yet made, and asking could run its code.
+            if type(tensor) in (torch.nn.Parameter, torch.Tensor) and not tensor.is_meta:
+                with contextlib.suppress(RuntimeError), torch._C.DisableTorchFunction():
+                    note_address(tensor.untyped_storage().data_ptr())
+
+    def of_module(module: Any) -> None:
+        note(module._parameters.values())
+
+    torch_private.after_method(torch.nn.Module, "register_parameter", of_module)
+    torch_private.after_method(torch.nn.Module, "_apply", of_module)  # `.to()` and its like
+    torch_private.after_method(
+        torch.optim.Optimizer, "add_param_group", lambda optimizer: note(optimizer.param_groups[-1]["params"])
+    )

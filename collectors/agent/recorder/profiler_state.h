@@ -1,0 +1,106 @@
+// Some of torch reports only to a thread that has a profiler state: allocations and `_RecordFunctionFast`.
+#pragma once
+
+#include <c10/util/ThreadLocalDebugInfo.h>
+#include <torch/csrc/profiler/orchestration/observer.h>
+
+#include "state.h"
+
+namespace pprof_run {
+
+namespace profiler = torch::profiler::impl;
+
+class State final : public profiler::ProfilerStateBase {
+ public:
+  using ProfilerStateBase::ProfilerStateBase;
+
+  profiler::ActiveProfilerType profilerType() override { return profiler::ActiveProfilerType::NONE; }
+
+  void reportMemoryUsage(void* address, int64_t bytes, size_t allocated, size_t reserved, c10::Device device) override {
+    note(reinterpret_cast<uintptr_t>(address), bytes, allocated, reserved, device);
+  }
+  void reportOutOfMemory(int64_t bytes, size_t allocated, size_t reserved, c10::Device device) override {
+    note(0, bytes, allocated, reserved, device);
+  }
+
+ private:
+  static void note(uint64_t address, int64_t bytes, size_t allocated, size_t reserved, c10::Device device) {
+    with_stream([&](Stream& stream, const Spool& spool) {
+      stream.note(kMemoryTime, spool.clock.ticks(), static_cast<uint32_t>(device.type()), 0u);
+      stream.note(kMemoryAddress, address, static_cast<uint32_t>(device.index() + 1), 0u);
+      stream.note(kMemoryBytes, bytes, 0, 0u);
+      stream.note(kMemoryAllocated, allocated, 0, 0u);
+      stream.note(kMemoryReserved, reserved, 0, 0u);
+    });
+  }
+};
+
+// Never freed: threads outlive static destructors.
+inline std::shared_ptr<State>* memory_state = nullptr;  // says "disabled", so the program cannot tell
+inline std::shared_ptr<State>* passing_state = nullptr;  // in place only during a call of `_RecordFunctionFast`
+inline std::atomic<bool> programs_turn{false};
+
+inline c10::DebugInfoBase* current_state() { return c10::ThreadLocalDebugInfo::get(c10::DebugInfoKind::PROFILER_STATE); }
+
+inline bool has_our_state() { return memory_state != nullptr && current_state() == memory_state->get(); }
+
+inline void listen_for_allocations() {
+  if (!programs_turn && current_state() == nullptr) {
+    c10::ThreadLocalDebugInfo::_push(c10::DebugInfoKind::PROFILER_STATE, *memory_state);
+  }
+}
+
+using Method = void* (*)(void*, void*);
+inline Method fast_range_methods[2];
+
+template <int kWhich>
+void* with_a_state(void* self, void* arguments) {
+  if (current_state() != nullptr && !has_our_state()) return fast_range_methods[kWhich](self, arguments);
+  const c10::DebugInfoGuard guard(c10::DebugInfoKind::PROFILER_STATE, *passing_state);
+  return fast_range_methods[kWhich](self, arguments);
+}
+
+}  // namespace pprof_run
+
+// Takes the places where `_RecordFunctionFast` keeps its C functions, so the class itself stays torch's.
+PPROF_RUN_EXPORT void pprof_run_wake_fast_ranges(pprof_run::Method* enter, pprof_run::Method* exit) noexcept {
+  using namespace pprof_run;
+  // It passes its inputs on only to a state that is enabled and asks for them.
+  const profiler::ProfilerConfig config(profiler::ProfilerState::ITT, options.shapes, options.memory);
+  passing_state = new std::shared_ptr<State>(std::make_shared<State>(config));
+  fast_range_methods[0] = std::exchange(*enter, with_a_state<0>);
+  fast_range_methods[1] = std::exchange(*exit, with_a_state<1>);
+}
+
+PPROF_RUN_EXPORT void pprof_run_watch_memory() noexcept {
+  using namespace pprof_run;
+  const profiler::ProfilerConfig config(profiler::ProfilerState::Disabled, false, true);
+  memory_state = new std::shared_ptr<State>(std::make_shared<State>(config));
+  listen_for_allocations();
+  // Any other thread gets the state with its first op.
+  const auto on_begin = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
+    listen_for_allocations();
+    return nullptr;
+  };
+  at::addGlobalCallback(at::RecordFunctionCallback(on_begin).scopes({at::RecordScope::FUNCTION}));
+}
+
+// torch's profiler will not start on a thread that has a state.
+PPROF_RUN_EXPORT void pprof_run_yield_state(bool yielding) noexcept {
+  using namespace pprof_run;
+  programs_turn = yielding;
+  try {
+    if (yielding && has_our_state()) c10::ThreadLocalDebugInfo::_pop(c10::DebugInfoKind::PROFILER_STATE);
+    if (!yielding && memory_state != nullptr) listen_for_allocations();
+  } catch (const c10::Error&) {
+    c10::ThreadLocalDebugInfo::_push(c10::DebugInfoKind::PROFILER_STATE, nullptr);  // ours is not on top: hide it
+  }
+}
+
+PPROF_RUN_EXPORT void pprof_run_note_parameter(uint64_t address) noexcept {
+  using namespace pprof_run;
+  with_stream([&](Stream& stream, const Spool& spool) {
+    stream.note(kParameterTime, spool.clock.ticks(), 0, 0u);
+    stream.note(kParameterAddress, address, 0, 0u);
+  });
+}

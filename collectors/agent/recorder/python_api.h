@@ -1,0 +1,61 @@
+// The little of Python's C API that the recorder uses.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+// Declared here, so that the build needs no Python headers.
+extern "C" {
+int PyGILState_Ensure();
+void PyGILState_Release(int);
+void* PyGILState_GetThisThreadState();
+void* PyThreadState_GetFrame(void*);
+void* PyFrame_GetBack(void*);
+void* PyFrame_GetCode(void*);
+int PyFrame_GetLineNumber(void*);
+void* PyObject_GetAttrString(void*, const char*);
+void* PyObject_CallNoArgs(void*);
+void* PySys_GetObject(const char*);
+int PyDict_Next(void*, ssize_t*, void**, void**);
+void* PyUnicode_EncodeFSDefault(void*);
+char* PyBytes_AsString(void*);
+void PyErr_Fetch(void**, void**, void**);
+void PyErr_Restore(void*, void*, void*);
+void* PyObject_GenericGetAttr(void*, void*);
+void* PyObject_Type(void*);
+void* PyUnicode_FromString(const char*);
+void PyErr_Clear();
+void Py_IncRef(void*);
+void Py_DecRef(void*);
+}
+
+namespace pprof_run {
+
+// Leaves a pending exception as it was, and drops any of ours.
+struct Gil {
+  Gil() { PyErr_Fetch(&type, &value, &traceback); }
+  ~Gil() {
+    PyErr_Restore(type, value, traceback);
+    PyGILState_Release(state);
+  }
+  int state = PyGILState_Ensure();
+  void *type, *value, *traceback;
+};
+
+inline std::string text_of(void* object) {
+  void* bytes = object != nullptr ? PyUnicode_EncodeFSDefault(object) : nullptr;
+  std::string text = bytes != nullptr ? PyBytes_AsString(bytes) : "";
+  Py_DecRef(bytes);
+  PyErr_Clear();
+  return text;
+}
+
+inline std::string attribute(void* object, const char* name) {
+  void* value = PyObject_GetAttrString(object, name);
+  const std::string text = text_of(value);
+  Py_DecRef(value);
+  return text;
+}
+
+}  // namespace pprof_run

@@ -1,0 +1,47 @@
+"""The agent's side of what a program reports through `pprof_run`. An installed copy calls these methods."""
+
+import threading
+from typing import Any
+
+from . import torch_private
+from .log import ProcessLog
+from .native import NativeRecorder, as_text
+
+
+class Reports:
+    def __init__(self, log: ProcessLog, recorder: NativeRecorder | None) -> None:
+        self._log = log
+        self._recorder = recorder
+        self._paused = False
+        self._lost_a_handle = False
+
+    def open_scope(self, name: str, debug_handle: int) -> Any:
+        if self._recorder:
+            return self._recorder.open_scope(as_text(name), int(debug_handle))
+        if debug_handle != -1 and not self._lost_a_handle:
+            self._lost_a_handle = True
+            self._log.notice("Scopes have no debug handles: only the native recorder keeps them.")
+        return torch_private.open_user_scope(as_text(name).decode())
+
+    def close_scope(self, opened: Any) -> None:
+        if self._recorder:
+            self._recorder.close_scope(opened)
+        else:
+            torch_private.close_user_scope(opened)
+
+    def end_step(self) -> None:
+        self._log.write("step", tid=threading.get_native_id())
+
+    def report_event(self, name: str, start_ns: int, end_ns: int, backend: str, debug_handle: int) -> None:
+        if self._recorder:
+            self._recorder.report_event(as_text(name), start_ns, end_ns, as_text(backend), int(debug_handle))
+        elif not self._paused:
+            fields = {"name": str(name), "backend": str(backend), "debug_handle": int(debug_handle)}
+            self._log.write("backend_event", start_ns=start_ns, end_ns=end_ns, **fields)
+
+    def set_paused(self, paused: bool) -> None:
+        if paused != self._paused:
+            self._paused = paused
+            if self._recorder:
+                self._recorder.set_paused(paused)
+            self._log.write("paused", paused=paused)
