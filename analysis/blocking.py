@@ -10,10 +10,13 @@ from pprof_run.analysis.work import Work
 from pprof_run.model.calls import BLOCKING, Call, call_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, look_up
 from pprof_run.model.kinds import Kind
+from pprof_run.model.nesting import parents
 from pprof_run.model.trace import Trace
 
 # The device's clock is fitted to the host's, so work may seem to end a little after the call that awaited it.
 _SKEW_NS = 50_000
+_SYNCS = (Call.STREAM_SYNC, Call.EVENT_SYNC, Call.DEVICE_SYNC)
+_LONGEST_EMPTY_SYNC_NS = 1_000_000
 
 
 class Blocking(NamedTuple):
@@ -30,10 +33,17 @@ def find_blocking(trace: Trace, work: Work, copies: Copies) -> Blocking:
     rows = np.union1d(
         calls[np.isin(trace.classify(call_of, calls), BLOCKING)], copies.call[copies.holds_host]
     )
+    # A runtime call may enclose the driver call that does its waiting.
+    outer = parents(events.lane[rows], events.end[rows])
+    rows = rows[(outer == NONE) | (events.durations(rows) == 0)]
     copy = look_up(copies.sync, copies.items, rows)
     begin = events.start[np.where(copy == NONE, rows, follow(work.call, copy))]
     awaited, unresolved = _awaited(trace, work, rows, copy)
     awaited[follow(work.end, awaited) <= begin] = NONE  # it had finished, so the call waited for nothing
+    is_long = np.isin(trace.classify(call_of, rows), _SYNCS) & (
+        events.durations(rows) > _LONGEST_EMPTY_SYNC_NS
+    )
+    unresolved |= is_long & (awaited == NONE)  # it waited for work that the trace lacks
 
     # Of a copy and its sync, the sync is charged.
     chargeable = np.where(np.isin(rows, copies.call[copies.sync != NONE]), NONE, awaited)
@@ -48,11 +58,19 @@ def _awaited(trace: Trace, work: Work, rows: Ints, copy: Ints) -> tuple[Ints, Ma
     reported_lane = follow(events.lane, report)
 
     # If all that the device had been given ended within the call, that is what ended the wait.
-    device = np.where(report == NONE, work.current_device(rows), follow(work.device_of_lane, reported_lane))
-    awaited = work.last_to_finish(device, start)
-    drained = follow(work.end, awaited) <= end + _SKEW_NS * (call != Call.ALLOCATION)
-    awaited[~drained] = NONE
-    unresolved = (call == Call.EVENT_SYNC) | ((call == Call.STREAM_SYNC) & ~drained)
+    reported_device, pids = follow(work.device_of_lane, reported_lane), trace.pids(rows)
+    awaited, drained = np.full(len(rows), NONE), np.zeros(len(rows), bool)
+    for device, hosts in work.hosts.items():
+        is_its = np.where(
+            report == NONE, np.isin(pids, hosts) | (len(work.hosts) == 1), reported_device == device
+        )
+        last = work.last_to_finish(np.full(len(rows), device), start)
+        done = follow(work.end, last)
+        fits = is_its & (done <= end + _SKEW_NS * (call != Call.ALLOCATION))
+        awaited, drained = np.where(fits & (done > follow(work.end, awaited)), last, awaited), drained | fits
+    # An allocation can be slow by itself, long after the device has drained.
+    awaited[(call == Call.ALLOCATION) & (follow(work.end, awaited) < end - (end - start) // 2)] = NONE
+    unresolved = (call == Call.EVENT_SYNC) | (np.isin(call, _SYNCS) & ~drained & (len(work) > 0))
 
     def settle(which: Ints, items: Ints) -> None:
         awaited[which], unresolved[which] = items, False

@@ -78,7 +78,11 @@ def _claims(timeline: Timeline, device: int) -> Iterator[tuple[str, Spans]]:
     scopes = events.rows_of(Kind.SCOPE)
     loading = on_its_hosts(scopes[trace.is_named(_LOADER, scopes)])
     yield "idle_data_ns", spans_of(loading)
-    yield "idle_in_sync_ns", spans_of(on_its_hosts(blocking.rows))
+    launchers = np.unique(timeline.works_for[events.lane[work.call[items[work.launched[items]]]]])
+    yield (
+        "idle_in_sync_ns",
+        spans_of(blocking.rows[np.isin(timeline.works_for[events.lane[blocking.rows]], launchers)]),
+    )
 
     charged = np.flatnonzero((blocking.idle_ns > 0) & (follow(work.device, blocking.awaited) == device))
     gap_start = busy.end[busy.start.searchsorted(work.end[blocking.awaited[charged]], "right") - 1]

@@ -13,6 +13,9 @@ import numpy as np
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.analysis.work import LONGEST_LAUNCH_DELAY_NS
 from pprof_run.model.columns import NONE, Ints, follow, largest_by, latest_unordered
+from pprof_run.model.kinds import Kind
+
+_HANDOVER_NS = 10_000
 
 
 class Piece(IntEnum):
@@ -21,6 +24,7 @@ class Piece(IntEnum):
     LAUNCH_DELAY = 2
     SYNC_RETURN = 3
     UNRESOLVED_WAIT = 4
+    INFERRED_WAIT = 5
 
 
 class Path(NamedTuple):
@@ -62,6 +66,18 @@ class _Graph:
         launcher = follow(timeline.works_for, follow(events.lane, work.call))
         ready = np.where(by_host, launched_at, np.where(on_device == NONE, 0, follow(work.end, on_device)))
 
+        # With no sync events, the only sign of a wait for another stream is a start right on that one's end.
+        other = latest_unordered(work.device, work.end, work.device, work.start)
+        inferred = (
+            (other != NONE) & (work.lane[other] != work.lane) & (not len(events.rows_of(Kind.SYNC_EVENT)))
+        )
+        inferred &= (work.start - ready > LONGEST_LAUNCH_DELAY_NS) & (
+            work.start - work.end[other] <= _HANDOVER_NS
+        )
+        by_host, on_device = by_host & ~inferred, np.where(inferred, other, on_device)
+        ready = np.where(inferred, work.end[other], ready)
+
+        self.inferred = np.append(inferred, np.zeros(len(awaited), bool))
         self.before = np.append(np.where(by_host, self.last_wait(launcher, launched_at), on_device), awaited)
         self.thread = np.append(np.where(by_host, launcher, NONE), np.full(len(awaited), NONE))
         self.ready = np.append(ready, work.end[awaited])
@@ -125,6 +141,7 @@ def _pieces(graph: _Graph, nodes: Ints, step: Ints, lane: int, start: Ints, end:
 
     subject, ready, began = graph.subject[nodes], graph.ready[nodes], graph.start[nodes]
     wait = np.where(began - ready > LONGEST_LAUNCH_DELAY_NS, Piece.UNRESOLVED_WAIT, Piece.LAUNCH_DELAY)
+    wait[graph.inferred[nodes]] = Piece.INFERRED_WAIT
     thread = np.where(graph.thread[nodes] == NONE, lane, graph.thread[nodes])
     steps = column(step, step, step, closing=np.arange(len(end)))
     order = np.argsort(steps, kind="stable")
@@ -134,5 +151,5 @@ def _pieces(graph: _Graph, nodes: Ints, step: Ints, lane: int, start: Ints, end:
     until = column(np.minimum(ready, began), began, graph.end[nodes], closing=end)[order]
     until = np.maximum.accumulate(until.clip(start[steps], end[steps]))
     since = np.maximum(np.append(0, until[:-1]), start[steps])
-    kept = until > since
+    kept = (until > since) | (piece == Piece.INFERRED_WAIT)
     return Path(steps[kept], piece[kept], subjects[kept], since[kept], until[kept])

@@ -16,14 +16,15 @@ WAIT_NAMES = {
     Piece.LAUNCH_DELAY: "(launch delay)",
     Piece.SYNC_RETURN: "(returning from a sync)",
     Piece.UNRESOLVED_WAIT: "(unresolved wait on the device)",
+    Piece.INFERRED_WAIT: "(wait for another stream, inferred)",
 }
 _BETWEEN_OPS = "(between ops)"
 _PROFILER = "(profiler overhead)"
 _Totals = Counter[tuple[str, str]]
 
 
-def summarize_path(timeline: Timeline, path: Path) -> CriticalPath:
-    """Its rows cover the steady steps, or the whole path where there are no steps."""
+def summarize_path(timeline: Timeline, path: Path, covered: slice) -> CriticalPath:
+    """Its rows are of the `covered` steps, or the whole path where there are no steps."""
     steps, length = timeline.steps, path.end - path.start
     count = max(len(steps), 1)
     on_host, on_device = (
@@ -36,7 +37,7 @@ def summarize_path(timeline: Timeline, path: Path) -> CriticalPath:
         *(values.tolist() for values in (total, on_host, on_device, total - on_host - on_device)),
     )
     if len(steps):
-        steady = (path.step >= steps.steady.start) & (path.step < steps.steady.stop)
+        steady = (path.step >= covered.start) & (path.step < covered.stop)
         path, length = Path(*(column[steady] for column in path)), length[steady]
 
     totals: _Totals = Counter(

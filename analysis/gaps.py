@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pprof_run.analysis.critical_path import Path, Piece
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.model.calls import Call, call_of
 from pprof_run.model.columns import NONE, Ints, follow, latest_unordered
@@ -29,7 +30,24 @@ def join_notices(timeline: Timeline) -> list[str]:
     overhead = timeline.overhead
     if spent := int((overhead.end - overhead.start)[overhead.call != NONE].sum()):
         notices.append(
-            f"The profiler spent {duration_text(spent)} in runtime calls, which no op is charged for."
+            f"The profiler spent {duration_text(spent)} inside ops and their calls, which no op is charged for."
+        )
+    return notices
+
+
+def path_notices(timeline: Timeline, path: Path) -> list[str]:
+    notices = []
+    if inferred := int(np.count_nonzero(path.piece == Piece.INFERRED_WAIT)):
+        notices.append(
+            f"The critical path changes stream {count_of(inferred, 'time')} on timing alone, "
+            "as the trace has no sync events."
+        )
+    launches = timeline.work.call[timeline.work.launched]
+    launches = launches[timeline.trace.pids(launches) == timeline.leading_pid]
+    if (threads := len(np.unique(timeline.works_for[timeline.events.lane[launches]]))) > 1:
+        notices.append(
+            f"{threads} threads launch work, and the trace does not show them waiting for each other. "
+            "The critical path counts such a wait as time between ops."
         )
     return notices
 

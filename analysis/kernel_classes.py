@@ -6,9 +6,9 @@ COLLECTIVE = "collective"
 
 # The first that matches decides.
 _PATTERNS = {
-    COLLECTIVE: r"[nrhx]ccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce|deep_ep",
     "triton": r"^triton_",
-    "attention": r"attention|attn|flash|fmha|sdpa",
+    COLLECTIVE: r"[nrhx]ccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce|deep_ep",
+    "attention": r"attention|attn|flash_(fwd|bwd)|flash::|fmha|sdpa|(prefill|decode)With\w*KVCache",
     "convolution": r"conv(?!ert|ersion)|fprop|[dw]grad|winograd|[sh]cudnn|"
     r"igemm|fft2d|im2col|col2im|nchwTo|nhwcTo",
     "matmul": r"gemm|gemv|matmul|^bmm|cijk_|nvjet|splitk|xmma|cublas|dot_kernel",

@@ -16,13 +16,13 @@ _THE_PROGRAMS = re.compile(r"Command Buffer Full|Lazy Function Loading|Runtime T
 
 
 class Overhead(NamedTuple):
-    call: Ints  # the runtime call that it lay in, or NONE
+    call: Ints  # the runtime call, or else the op, that it lay in, or NONE
     start: Ints
     end: Ints
 
 
 def find_overhead(trace: Trace) -> Overhead:
-    """An overhead event names no thread, so it goes to the tightest call around it in its rank."""
+    """An overhead event names no thread, so it goes to the tightest call or op around it in its rank."""
     events, processes = trace.events, trace.process_of_lanes()
     rows = events.rows_of(Kind.OVERHEAD)
     rows = rows[~trace.is_named(_THE_PROGRAMS, rows)]
@@ -30,7 +30,8 @@ def find_overhead(trace: Trace) -> Overhead:
     for lane in np.unique(events.lane[rows]):
         spans = Spans.of(*events.intervals(rows[events.lane[rows] == lane])[1:])
         of_rank = np.array([process.rank == processes[lane].rank for process in processes])
-        calls = np.flatnonzero((events.kind == Kind.RUNTIME_CALL) & of_rank[events.lane])
+        launching = np.isin(events.lane, np.unique(events.lane[events.kind == Kind.RUNTIME_CALL]))
+        calls = np.flatnonzero(events.is_any((Kind.RUNTIME_CALL, Kind.OP)) & launching & of_rank[events.lane])
         intervals = events.intervals(calls)
         parent, best = parents(intervals.lane, intervals.end), np.full(len(spans.start), NONE)
         for thread in np.unique(intervals.lane):

@@ -7,7 +7,7 @@ from pprof_run.analysis.breakdown import breakdown_rows
 from pprof_run.analysis.copies import copy_rows
 from pprof_run.analysis.critical_path import Path
 from pprof_run.analysis.critical_rows import summarize_path
-from pprof_run.analysis.gaps import join_notices
+from pprof_run.analysis.gaps import join_notices, path_notices
 from pprof_run.analysis.steps import Steps
 from pprof_run.analysis.stream_waits import stream_wait_rows
 from pprof_run.analysis.timeline import Timeline
@@ -65,7 +65,7 @@ def summarize(timeline: Timeline, path: Path | None) -> Summary:
         return summary
     return replace(
         summary,
-        notices=summary.notices + join_notices(timeline),
+        notices=summary.notices + join_notices(timeline) + (path_notices(timeline, path) if path else []),
         kernels=devices.kernel_rows(timeline),
         kernel_classes=devices.class_rows(timeline),
         device_work=devices.work_rows(timeline),
@@ -76,6 +76,6 @@ def summarize(timeline: Timeline, path: Path | None) -> Summary:
         syncs=syncs.sync_rows(timeline),
         sync_events=syncs.sync_event_counts(trace),
         breakdown=breakdown_rows(timeline),
-        critical_path=None if path is None else summarize_path(timeline, path),
+        critical_path=None if path is None else summarize_path(timeline, path, timeline.steps.steady),
         profiler_overhead_ns=int((timeline.overhead.end - timeline.overhead.start).sum()),
     )

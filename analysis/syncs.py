@@ -6,8 +6,20 @@ from pprof_run.analysis.rows import SyncRow
 from pprof_run.analysis.sources import source_lines
 from pprof_run.analysis.stream_waits import UNRESOLVED
 from pprof_run.analysis.timeline import Timeline
+from pprof_run.analysis.work import LONGEST_LAUNCH_DELAY_NS, Work
 from pprof_run.model.calls import OP_CHAIN, SOURCE_CODE
-from pprof_run.model.columns import NONE, Ints, expand, follow, group, intern, largest_by, latest, sum_by
+from pprof_run.model.columns import (
+    NONE,
+    Ints,
+    expand,
+    follow,
+    group,
+    intern,
+    largest_by,
+    latest,
+    runs,
+    sum_by,
+)
 from pprof_run.model.kinds import Kind
 from pprof_run.model.trace import Trace
 
@@ -90,12 +102,26 @@ def _most_awaited(timeline: Timeline, groups: Ints, count: int) -> Ints:
     work, blocking = timeline.work, timeline.blocking
     calls = np.flatnonzero((blocking.awaited != NONE) & ~blocking.unresolved)
     last, begin = blocking.awaited[calls], blocking.begin[calls]
-    running = latest(work.lane, work.start, work.lane[last], begin)
-    first = np.where(running == NONE, work.lane.searchsorted(work.lane[last]), np.minimum(running, last))
-    items, call = expand(first, last + 1)
-    overlap = (work.end[items] - np.maximum(work.start[items], begin[call])).clip(min=0) + (
-        items == last[call]
-    )
+    items, call, overlap = _overlaps(work, np.arange(len(work)), work.lane, last, begin)
+    # A stream that stood still for most of the wait was itself waiting, for what ran on the others.
+    stood_still = 4 * sum_by(call, overlap, len(last)) < work.end[last] - begin - LONGEST_LAUNCH_DELAY_NS
+    order, which = np.lexsort((work.start, work.device)), np.flatnonzero(stood_still)
+    others, other_call, other_overlap = _overlaps(work, order, work.device, last[which], begin[which])
+    items, call = np.append(items, others), np.append(call, which[other_call])
+    overlap = np.append(overlap, other_overlap) + (items == last[call])
     pairs, pair = group(groups[calls[call]], work.name[items])
     best = largest_by(groups[calls[call[pairs]]], sum_by(pair, overlap, len(pairs)), count)
     return follow(work.name[items[pairs]], best)
+
+
+def _overlaps(work: Work, order: Ints, key: Ints, last: Ints, begin: Ints) -> tuple[Ints, Ints, Ints]:
+    """The items that share `key` with each wait's last item and ran in that wait, the wait, and for how long."""
+    keys, reach, position = key[order], work.end[order], np.argsort(order)[last]
+    for stretch in runs(keys):
+        reach[stretch] = np.maximum.accumulate(reach[stretch])
+    over = latest(keys, reach, key[last], begin)
+    first = np.where(over == NONE, keys.searchsorted(key[last]), over + 1)
+    positions, wait = expand(np.minimum(first, position), position + 1)
+    items = order[positions]
+    ended = np.minimum(work.end[items], work.end[last[wait]])
+    return items, wait, (ended - np.maximum(work.start[items], begin[wait])).clip(min=0)

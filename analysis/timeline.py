@@ -14,6 +14,7 @@ from pprof_run.analysis.threads import main_lanes
 from pprof_run.analysis.work import Work
 from pprof_run.model.columns import NONE, Ints, sum_by
 from pprof_run.model.kinds import Kind
+from pprof_run.model.nesting import Intervals, enclosing
 from pprof_run.model.trace import Trace
 
 
@@ -94,5 +95,8 @@ class Timeline:
         """For each node of the tree, less the profiler's own time in its runtime calls."""
         tree, (call, start, end) = self.tree, self.overhead
         located = np.flatnonzero(call != NONE)
-        profilers = sum_by(tree.around(call[located]), (end - start)[located], len(tree.rows) + 1)[:-1]
+        spans = Intervals(self.events.lane[call[located]], start[located], end[located])
+        profilers = sum_by(
+            enclosing(tree.intervals, tree.parent, spans), (end - start)[located], len(tree.rows) + 1
+        )[:-1]
         return (tree.less_children(tree.own_end - tree.intervals.start) - profilers).clip(min=0)

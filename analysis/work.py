@@ -120,14 +120,6 @@ class Work:
             leader[stretch] = order[stretch][np.maximum.accumulate(leads)]
         return follow(leader, latest(self.device[order], self.issued[order], devices, times))
 
-    def current_device(self, calls: Ints) -> Ints:
-        """The one that each call's process last launched on, or NONE."""
-        known, trace = np.flatnonzero(self.launched), self._trace
-        launches, start = self.call[known], trace.events.start
-        item = latest_unordered(trace.pids(launches), start[launches], trace.pids(calls), start[calls])
-        found = follow(self.device[known], item)
-        return np.where(found == NONE, next(iter(self.devices)), found) if len(self.devices) == 1 else found
-
     def stream_lanes(self, near_lanes: Ints, streams: Ints) -> Ints:
         """The lanes of numbered streams: on the device of `near_lanes`, else on another of the same rank."""
         lanes, processes = self._trace.lanes, self._trace.process_of_lanes()

@@ -8,7 +8,7 @@ from typing import Any
 
 from pprof_run.analysis import rows
 from pprof_run.analysis.critical_path import Path, find_critical_path
-from pprof_run.analysis.selection import only_steps
+from pprof_run.analysis.selection import only_steps, with_the_steps_own_time
 from pprof_run.analysis.summary import Summary, summarize
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.exporters.view import View
@@ -49,7 +49,7 @@ def check_view(view: View) -> None:
 class Report:
     def __init__(self, trace: Trace, view: View | None = None) -> None:
         self.view = view or View()
-        whole = Timeline(trace)
+        self._whole = whole = Timeline(trace)
         self.timeline = whole if self.view.steps is None else only_steps(whole, self.view.steps)
         self.trace = self.timeline.trace
 
@@ -59,7 +59,8 @@ class Report:
 
     @functools.cached_property
     def summary(self) -> Summary:
-        return summarize(self.timeline, self.critical_path)
+        summary, chosen = summarize(self.timeline, self.critical_path), self.view.steps
+        return summary if chosen is None else with_the_steps_own_time(summary, self._whole, chosen)
 
     def all_rows(self, by: str) -> Sequence[Any] | None:
         """None if they were not collected."""

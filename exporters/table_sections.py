@@ -63,7 +63,12 @@ def syncs_by_place(syncs: Sequence[rows.SyncRow]) -> list[rows.SyncRow]:
         figures |= {
             field: max(getattr(row, field) or 0 for row in parts) for field in ("calls", "calls_per_step")
         }
-        merged.append(dataclasses.replace(max(parts, key=attrgetter("blocked_ns")), **figures))
+        merged.append(
+            dataclasses.replace(
+                max(parts, key=lambda row: row.blocked_ns * bool(row.waited_for) + row.idle_after_ns),
+                **figures,
+            )
+        )
     return sorted(merged, key=lambda row: (not recurs(row), -(row.idle_per_step_ns or 0)))
 
 
@@ -88,9 +93,9 @@ def _wait(row: rows.StreamWaitRow) -> str:
 
 def _idle_causes(row: rows.BreakdownRow, width: int) -> str:
     ranked = sorted(((getattr(row, field), name) for field, name in IDLE_CAUSES.items()), reverse=True)
+    shown = [*ranked[:2], (sum(ns for ns, _ in ranked[2:]), "other")]
     return elide(
-        "idle: " + (", ".join(f"{name} {duration_text(ns)}" for ns, name in ranked[:2] if ns) or "never"),
-        width,
+        "idle: " + (", ".join(f"{name} {duration_text(ns)}" for ns, name in shown if ns) or "never"), width
     )
 
 

@@ -27,14 +27,14 @@ BLOCKING = (Call.BLOCKING_COPY, Call.STREAM_SYNC, Call.EVENT_SYNC, Call.DEVICE_S
 
 # The first that matches decides.
 _PATTERNS = {
-    Call.STREAM_SYNC: r"streamsynchronize|synchronizestream|queuefinish|queuesynchronize",
+    Call.STREAM_SYNC: r"streamsynchronize|synchronizestream|queuefinish|(queue|listhost)synchronize",
     Call.EVENT_SYNC: r"event(host)?synchronize|synchronizeevent|^(ur|pi)events?wait$",
     Call.DEVICE_SYNC: r"(device|ctx|thread)synchronize|synchronizedevice",
     Call.ASYNC_COPY: r"memcpy.*async|(enqueue|append).*(memcpy|memorycopy)",
     Call.OTHER: r"async|graph.*node|fromPool|enqueue.*mem",
     Call.BLOCKING_COPY: r"^[a-z]+mem(cpy|set)",
-    Call.ALLOCATION: r"^[a-z]+?(malloc|free|memalloc|memfree|host(alloc|malloc|free))"
-    r"(host|managed|pitch)?(_v\d+)?$",
+    Call.ALLOCATION: r"^[a-z]+?(malloc|free|memalloc|memfree|host(alloc|malloc|free|register|unregister))"
+    r"(host|managed|pitch|3d|3darray|array|withflags)?(_v\d+)?$",
     Call.LAUNCH: r"launch(cooperative)?kernel|kernellaunch|graphlaunch",
     Call.BEGIN_CAPTURE: r"begincapture",
     Call.END_CAPTURE: r"endcapture",

@@ -12,9 +12,19 @@ _PLUMBING = re.compile(
 )
 # torch.profiler cuts the `sys.path` entry off each file, so a library can be told only by its name.
 _LIBRARIES = {
-    *("accelerate", "apex", "datasets", "deepspeed", "diffusers", "einops", "flash_attn", "lightning"),
+    *("accelerate", "apex", "deepspeed", "diffusers", "einops", "flash_attn", "lightning"),
     *("lightning_fabric", "numpy", "peft", "pytorch_lightning", "timm", "torchaudio", "torchmetrics"),
     *("torchrec", "torchvision", "tqdm", "transformers", "triton", "trl", "xformers"),
+}
+_STANDARD_PACKAGES = {
+    "asyncio",
+    "collections",
+    "concurrent",
+    "importlib",
+    "json",
+    "logging",
+    "multiprocessing",
+    "unittest",
 }
 
 
@@ -26,7 +36,8 @@ class Origin(IntEnum):
 
 def origin_of(path: str) -> Origin:
     package = re.split(r"/|\.py$", path, maxsplit=1)[0]
-    if _PLUMBING.search(path) or package in sys.stdlib_module_names:
+    is_standard = package in sys.stdlib_module_names and ("/" not in path or package in _STANDARD_PACKAGES)
+    if _PLUMBING.search(path) or is_standard:
         return Origin.PLUMBING
     return Origin.LIBRARY if _INSTALLED.search(path) or package in _LIBRARIES else Origin.USER
 

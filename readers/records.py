@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -41,11 +42,17 @@ class Clock:
         return elapsed + self.epoch_ns
 
 
+class Thread(NamedTuple):
+    pthread_id: int  # used again as soon as its thread has ended
+    tid: int
+    first_ns: int
+
+
 @dataclass(frozen=True)
 class Recording:
     trace: Trace
     clock: Clock
-    tids_by_pthread_id: dict[int, int]
+    threads: list[Thread]
     sites: Sites
     spans: DeviceSpans
 
@@ -105,8 +112,12 @@ def read_records(folder: Path, process: Process, origin_ns: int, gone_ns: int | 
         else Run(in_flight=in_flight)
     )
     trace = Trace(Events.concatenate(parts), strings, lanes, [process], run)
-    tids_by_pthread_id = {int(header["pthread_id"]): int(header["tid"]) for header in headers}
-    return Recording(trace, clock, tids_by_pthread_id, *_notes(list(streams.values()), clock, origin_ns))
+    threads = [
+        Thread(int(each.header["pthread_id"]), int(each.header["tid"]), int(clock.to_ns(min(firsts))))
+        for each in streams.values()
+        if (firsts := [*each.start[:1], *each.sites[0]["ticks"][:1]])
+    ]
+    return Recording(trace, clock, threads, *_notes(list(streams.values()), clock, origin_ns))
 
 
 def _read_streams(folder: Path) -> dict[int, _Stream]:

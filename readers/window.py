@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from pprof_run.model.nesting import parents
 from pprof_run.model.run import InFlight, Process
 from pprof_run.model.trace import Trace
 from pprof_run.readers.chrome import read_chrome
-from pprof_run.readers.records import Clock, Recording
+from pprof_run.readers.records import Clock, Recording, Thread
 from pprof_run.readers.spool_files import WindowOpened, WindowSaved
 
 _MARKER = re.compile(re.escape(layout.CLOCK_MARKER))
@@ -38,7 +39,7 @@ def read_window(
         trace = _on_our_clock(trace, np.flatnonzero(is_marker), saved.marks, recording.clock)
     is_bookkeeping = trace.is_named(_BOOKKEEPING) & trace.events.is_any((Kind.OTHER, Kind.INSTANT))
     trace = trace.take(np.flatnonzero(~(is_marker | is_bookkeeping | closing)))
-    trace = _in_process(trace, process, recording.tids_by_pthread_id if recording else {})
+    trace = _in_process(_on_our_threads(trace, recording.threads if recording else []), process)
     return trace.with_run(in_flight=_unfinished(trace, process) if opened.ops else [])
 
 
@@ -107,18 +108,25 @@ def _on_our_clock(trace: Trace, markers: Ints, marks: tuple[list[int], list[int]
     )
 
 
-def _in_process(trace: Trace, process: Process, tids_by_pthread_id: dict[int, int]) -> Trace:
+def _on_our_threads(trace: Trace, threads: Sequence[Thread]) -> Trace:
     """Kineto knows a thread that it has not met only by its pthread id, as a signed or unsigned number."""
-    tids = {
-        spelling: tid
-        for pthread_id, tid in tids_by_pthread_id.items()
-        for spelling in (pthread_id, pthread_id - (1 << 32), (1 << 32) - pthread_id)
-    }
-    hosts = {other.pid for other in trace.processes if other.is_program}
-    lanes = [
-        dataclasses.replace(lane, tid=tids.get(lane.tid, lane.tid)) if lane.pid in hosts else lane
-        for lane in trace.lanes
-    ]
+    hosts = {process.pid for process in trace.processes if process.is_program}
+    lanes, lane = list(trace.lanes), trace.events.lane.copy()
+    for position, old in enumerate(trace.lanes):
+        spellings = (old.tid, old.tid + (1 << 32), (1 << 32) - old.tid)
+        bearers = sorted((each.first_ns, each.tid) for each in threads if each.pthread_id in spellings)
+        if bearers and old.pid in hosts:
+            rows = np.flatnonzero(trace.events.lane == position)
+            bearer = (
+                np.searchsorted([first_ns for first_ns, _ in bearers], trace.events.end[rows], "right") - 1
+            )
+            lane[rows] = len(lanes) + bearer.clip(min=0)
+            lanes += [dataclasses.replace(old, tid=tid) for _, tid in bearers]
+    return dataclasses.replace(trace, events=trace.events.replace(lane=lane), lanes=lanes)
+
+
+def _in_process(trace: Trace, process: Process) -> Trace:
+    lanes = trace.lanes
     used_pids = {lanes[position].pid for position in np.unique(trace.events.lane)}
     used_lanes = np.array([lane.pid in used_pids for lane in lanes], bool)
     return dataclasses.replace(

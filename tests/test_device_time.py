@@ -227,6 +227,8 @@ def test_steps_can_be_chosen():
         ("void at::native::reduce_kernel<512, 1, ReduceOp<float> >(ReduceOp<float>)", "reduction"),
         ("ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm*)", "collective"),
         ("triton_poi_fused_convolution_0", "triton"),
+        ("triton_poi_fused_all_reduce_wait_tensor_0", "triton"),
+        ("void flashinfer::norm::RMSNormKernel<8u, half>(half*)", "reduction"),
         ("convert_indices(float*)", "other"),
     ],
 )

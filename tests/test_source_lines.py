@@ -153,3 +153,19 @@ def test_torch_compile_treats_the_wrapped_synchronise_calls_as_before(sim_shell)
         print([trace_rules.lookup(wait) for wait in waits])
     """
     assert sim_shell.profile(source).stdout == sim_shell.run("python", "program.py").stdout != ""
+
+
+def test_threads_that_come_and_go_keep_their_lines_and_work(sim_shell):
+    source = """\
+        import threading, sim, torch
+        sim.init()
+        x = torch.ones(2, device="sim")
+        for _ in range(10):
+            thread = threading.Thread(target=lambda: x.neg_()[0].item())
+            thread.start(), thread.join()
+    """
+    run = sim_shell.profile(source)
+    assert [(row["where"][-2:], row["op"], row["calls"]) for row in run.summary["syncs"]] == [
+        (":5", "aten::item", 10)
+    ]
+    assert run.rows("ops")["aten::neg_"]["device_total_ns"] == pytest.approx(100_000, rel=0.001)

@@ -190,3 +190,46 @@ def test_overhead_inside_a_launch_is_the_profilers(summarize):
     assert (summary["ops"][0]["self_ns"], summary["profiler_overhead_ns"]) == (90_000, 1_000_000)
     assert summary["breakdown"][0]["idle_profiler_ns"] == 1_000_000
     assert by_name(summary["critical_path"]["rows"])["(profiler overhead)"]["total_ns"] == 1_000_000
+
+
+def test_a_sync_goes_to_the_device_that_drained_as_it_returned(summarize):
+    summary = summarize(
+        *(launch(0, 1, 1), kernel("big", 2, 5000, 1), launch(2, 3, 2), kernel("small", 4, 500, 2, device=1)),
+        *(call("cudaDeviceSynchronize", 10, 5005, 3), call("cuCtxSynchronize", 11, 5004, 4)),
+        *(launch(6990, 6995, 5), kernel("next", 7000, 7001, 5)),
+    )
+    assert explained(summary) == {"cudaDeviceSynchronize": (None, 1, 4_995_000, 2_000_000, "big")}
+
+
+def test_a_slow_allocation_and_a_wait_for_unrecorded_work_blame_no_kernel(summarize):
+    events = (
+        launch(0, 1, 1),
+        kernel("k", 2, 20, 1),
+        call("cudaMalloc", 5, 900, 2),
+        call("cudaDeviceSynchronize", 910, 6000, 3),
+    )
+    found = explained(summarize(*events, launch(6000, 6001, 4), kernel("k", 6002, 6003, 4)))
+    assert (found["cudaMalloc"][3:], found["cudaDeviceSynchronize"][3:]) == ((0, None), (0, "unresolved"))
+
+
+def test_without_sync_events_a_collective_is_still_found_behind_a_wait():
+    summary = summary_of(shared("traces/v100_dlrm_rank1.json.gz"))
+    assert "SendRecv" in max(summary["syncs"], key=lambda row: row["blocked_ns"])["waited_for"]
+    assert "SendRecv" in summary["critical_path"]["rows"][0]["name"]
+    assert "on timing alone" in " ".join(summary["notices"])
+
+
+@pytest.mark.parametrize(
+    ("category", "launches", "waits"),
+    [
+        ("xpu_runtime", "urEnqueueKernelLaunch", "urQueueFinish"),
+        ("hpu_op", "synLaunch", "synStreamSynchronize"),
+    ],
+)
+def test_other_devices_go_through_the_same_model(summarize, category, launches, waits):
+    summary = summarize(
+        *(op("aten::mm", 0, 60), event(category, launches, 1, 2, correlation=1), kernel("gemm", 3, 50, 1)),
+        event(category, waits, 4, 51, correlation=2),
+    )
+    assert (summary["devices"][0]["backend"], summary["ops"][0]["device_self_ns"]) == (category[:3], 47_000)
+    assert explained(summary) == {waits: ("aten::mm", 1, 47_000, 0, "gemm")}
