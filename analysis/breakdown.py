@@ -7,12 +7,12 @@ import numpy as np
 
 from pprof_run.analysis.rows import BreakdownRow
 from pprof_run.analysis.spans import Spans
+from pprof_run.analysis.steps import LOADER
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.analysis.work import LONGEST_LAUNCH_DELAY_NS
 from pprof_run.model.columns import NONE, Ints, follow
 from pprof_run.model.kinds import Kind
 
-_LOADER = re.compile(r"enumerate\(Data(Loader|Pipe)\)#")
 _WAIT_ON_DEVICE = re.compile(r"event_wait")
 
 
@@ -76,7 +76,7 @@ def _claims(timeline: Timeline, device: int) -> Iterator[tuple[str, Spans]]:
     ours = np.isin(overhead.call, on_its_hosts(overhead.call[overhead.call != NONE]))
     yield "idle_profiler_ns", Spans.of(overhead.start[ours], overhead.end[ours])
     scopes = events.rows_of(Kind.SCOPE)
-    loading = on_its_hosts(scopes[trace.is_named(_LOADER, scopes)])
+    loading = on_its_hosts(scopes[trace.is_named(LOADER, scopes)])
     yield "idle_data_ns", spans_of(loading)
     launchers = np.unique(timeline.works_for[events.lane[work.call[items[work.launched[items]]]]])
     yield (

@@ -30,7 +30,7 @@ def join_notices(timeline: Timeline) -> list[str]:
     overhead = timeline.overhead
     if spent := int((overhead.end - overhead.start)[overhead.call != NONE].sum()):
         notices.append(
-            f"The profiler spent {duration_text(spent)} inside ops and their calls, which no op is charged for."
+            f"The profiler spent {duration_text(spent)} inside ops, which they are not charged for."
         )
     return notices
 

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from pprof_run.model.columns import NONE, Ints, follow, sum_by
+from pprof_run.model.columns import NONE, Ints, Mask, follow, sum_by
 from pprof_run.model.kinds import HOST_RANGES, Kind
 from pprof_run.model.nesting import Intervals, crossed, enclosing, parents, subtree_ends
 from pprof_run.model.trace import Events
@@ -42,6 +42,12 @@ class HostTree:
         lane, start, end = self._events.intervals(rows)
         slack = np.minimum((end - start) // 2, _CLOCK_SLACK_NS)
         return enclosing(self.intervals, self.parent, Intervals(lane, start + slack, end - slack))
+
+    def count_above(self, marked: Mask) -> Ints:
+        """How many of each node's ancestors are marked."""
+        nodes = np.flatnonzero(marked)
+        change = np.bincount(nodes + 1, minlength=len(marked) + 1)
+        return np.cumsum(change - np.bincount(self.subtree_end[nodes], minlength=len(marked) + 1))[:-1]
 
     def ops_around(self, node: int) -> list[int]:
         """The names of the ops among a node and its ancestors, outermost first."""

@@ -1,51 +1,72 @@
 """Calls and times of ops and scopes, by name and by thread."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+
 import numpy as np
 
+from pprof_run.analysis.attribution import Attribution
 from pprof_run.analysis.host_tree import HostTree
-from pprof_run.analysis.rows import RangeRow, ScopeRow, ThreadRow
+from pprof_run.analysis.rows import KernelRow, RangeRow, ScopeRow, ThreadRow
 from pprof_run.analysis.steps import PROFILER_STEP
 from pprof_run.analysis.timeline import Timeline
+from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import NONE, Ints, Mask, group, intern, stable_order, sum_by
 
 
-def range_rows(timeline: Timeline) -> tuple[list[RangeRow], list[ScopeRow]]:
-    """The ops and the scopes."""
-    trace, tree, device_self = timeline.trace, timeline.tree, _device_self_times(timeline)
+def range_rows(
+    timeline: Timeline, attribution: Attribution, counted: Mask
+) -> tuple[list[RangeRow], list[ScopeRow]]:
+    """The ops and the scopes among the `counted` nodes."""
+    trace, tree = timeline.trace, timeline.tree
     names, shared = intern(["ProfilerStep" if PROFILER_STEP.match(text) else text for text in trace.strings])
     name = shared[trace.events.name[tree.rows]]
-    examples, groups = group(name, tree.is_op.astype(np.int8))
+    backends, backend = _backends(timeline)
+    examples, groups = group(name, tree.is_op.astype(np.int8), backend)
     counts_time = ~_inside_namesake(tree, groups)
 
     def sums(values: Ints) -> list[int]:
-        totals: list[int] = sum_by(groups, values, len(examples)).tolist()
+        totals: list[int] = sum_by(groups, values * counted, len(examples)).tolist()
         return totals
 
-    absent = [None] * len(examples)
+    def on_device(values: Callable[[], Ints]) -> Sequence[int | None]:
+        return sums(values()) if trace.run.devices_collected else [None] * len(examples)
+
+    def of_forward_ops(values: Ints) -> Ints:
+        nodes = np.flatnonzero(attribution.forward != NONE)
+        charged = sum_by(
+            attribution.roots[attribution.forward[nodes]], values[attribution.roots[nodes]], len(values)
+        )
+        return tree.with_descendants(charged) * counts_time
+
+    duration = tree.intervals.end - tree.intervals.start - tree.with_descendants(timeline.self_ns * ~counted)
     rows = map(
-        RangeRow,
+        ScopeRow,
         [names[position] for position in name[examples]],
-        np.bincount(groups).tolist(),
-        sums((tree.intervals.end - tree.intervals.start) * counts_time),
+        sums(np.ones_like(duration)),
+        sums(duration * counts_time),
         sums(timeline.self_ns),
-        absent if device_self is None else sums(tree.with_descendants(device_self) * counts_time),
-        absent if device_self is None else sums(device_self),
-        [None if value is None else str(value) for value in trace.argument("Backend", tree.rows[examples])],
+        on_device(lambda: tree.with_descendants(timeline.device_self_ns) * counts_time),
+        on_device(lambda: timeline.device_self_ns),
+        [backends[position] for position in backend[examples]],
+        sums(of_forward_ops(duration)),
+        on_device(lambda: of_forward_ops(tree.with_descendants(timeline.device_self_ns))),
+        on_device(lambda: _autograd_times(timeline) * counts_time),
     )
-    backward = absent if device_self is None else sums(_backward_times(timeline) * counts_time)
     ops, scopes = [], []
-    for row, is_op, backward_ns in zip(rows, tree.is_op[examples], backward, strict=True):
-        if is_op:
-            ops.append(row)
-        else:
-            scopes.append(ScopeRow(**vars(row), device_backward_ns=backward_ns))
+    for row, is_op in zip(rows, tree.is_op[examples], strict=True):
+        if row.calls and is_op:
+            ops.append(RangeRow(*(getattr(row, field.name) for field in fields(RangeRow))))
+        elif row.calls:
+            scopes.append(row)
     ops.sort(key=lambda row: (-row.self_ns, row.name))
     scopes.sort(key=lambda row: (-row.total_ns, row.name))
     return ops, scopes
 
 
 def thread_rows(timeline: Timeline) -> list[ThreadRow]:
-    trace, tree, device_self = timeline.trace, timeline.tree, _device_self_times(timeline)
+    trace, tree = timeline.trace, timeline.tree
+    device_self = timeline.device_self_ns if trace.run.devices_collected else None
     lane, count = tree.intervals.lane, len(trace.lanes)
     calls, self_ns = np.bincount(lane, minlength=count), sum_by(lane, timeline.self_ns, count)
     device_ns = None if device_self is None else sum_by(lane, device_self, count)
@@ -64,16 +85,25 @@ def thread_rows(timeline: Timeline) -> list[ThreadRow]:
     return sorted(rows, key=lambda row: -row.self_ns)
 
 
-def _device_self_times(timeline: Timeline) -> Ints | None:
-    """For each node, the device work that it launched directly."""
-    if not timeline.trace.run.devices_collected:
-        return None
-    work = timeline.work
-    # Work with no node, NONE, lands in the spare last place.
-    return sum_by(work.node, work.end - work.start, len(timeline.tree.rows) + 1)[:-1]
+def backend_rows(ops: Sequence[RangeRow]) -> list[KernelRow]:
+    rows = [
+        KernelRow(name, sum(row.calls for row in own), sum(row.self_ns for row in own))
+        for name in {row.backend for row in ops if row.backend}
+        for own in [[row for row in ops if row.backend == name]]
+    ]
+    return sorted(rows, key=lambda row: (-row.total_ns, row.name))
 
 
-def _backward_times(timeline: Timeline) -> Ints:
+def _backends(timeline: Timeline) -> tuple[list[str | None], Ints]:
+    arguments = timeline.trace.arguments
+    having = [at for at, text in enumerate(arguments) if b'"Backend"' in text]
+    names, name = intern([None, *map(str, values_of("Backend", [arguments[at] for at in having]))])
+    of_arguments = np.zeros(len(arguments) + 1, np.int32)
+    of_arguments[having] = name[1:]
+    return names, of_arguments[timeline.events.arguments[timeline.tree.rows]]
+
+
+def _autograd_times(timeline: Timeline) -> Ints:
     """For each scope, the work that autograd's threads launched for its thread while it was open."""
     work, events, (lane, start, end) = timeline.work, timeline.events, timeline.tree.intervals
     items = np.flatnonzero(work.launched)

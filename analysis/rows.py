@@ -18,7 +18,9 @@ class RangeRow:
 
 @dataclass(frozen=True)
 class ScopeRow(RangeRow):
-    device_backward_ns: int | None  # launched by autograd's threads while the scope was open
+    backward_ns: int  # of the forward ops in it, whenever that ran
+    device_backward_ns: int | None
+    autograd_device_ns: int | None  # launched by autograd's threads while the scope was open
 
 
 @dataclass(frozen=True)
@@ -158,3 +160,71 @@ class ProcessRow:
     pid: int
     rank: int | None
     peak_rss_bytes: int | None
+
+
+@dataclass(frozen=True)
+class ModuleRow:
+    name: str
+    calls: int  # of outermost ops
+    total_ns: int
+    backward_ns: int
+    device_total_ns: int | None
+    device_backward_ns: int | None
+
+
+@dataclass(frozen=True)
+class LineRow(ModuleRow):
+    code: str | None
+
+
+@dataclass(frozen=True)
+class ShapeRow:
+    name: str
+    shapes: str
+    types: str
+    calls: int
+    total_ns: int
+    self_ns: int
+    device_total_ns: int | None
+    flops: int | None
+    flops_per_second: float | None
+
+
+@dataclass(frozen=True)
+class Compilation:
+    total_ns: int
+    compiles: int
+    recompiles: int  # among those
+    recompile_ns: int
+
+
+@dataclass(frozen=True)
+class AliveRow:
+    device: str
+    op: str | None
+    where: str | None
+    category: str
+    tensors: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class OutOfMemory:
+    time_ns: int
+    bytes: int
+    allocated_bytes: int
+    op: str | None
+    where: str | None
+
+
+@dataclass(frozen=True)
+class MemoryRow:
+    rank: int | None
+    pid: int
+    device: str
+    peak_bytes: int
+    peak_time_ns: int
+    at_peak: dict[str, int]
+    alive: list[AliveRow]
+    timeline: dict[str, list[int]]
+    out_of_memory: list[OutOfMemory]

@@ -8,12 +8,13 @@ import numpy as np
 from pprof_run.analysis.rows import StepRow
 from pprof_run.analysis.spans import Spans
 from pprof_run.model.columns import NONE, Ints, Mask, runs
-from pprof_run.model.kinds import Kind
+from pprof_run.model.kinds import STEP_END, Kind
 from pprof_run.model.nesting import parents
 from pprof_run.model.trace import Trace
 
 PROFILER_STEP = re.compile(r"ProfilerStep#\d+$")
-_OPTIMIZER_STEP = re.compile(r"Optimizer\.step#")
+OPTIMIZER_STEP = re.compile(r"Optimizer\.step#")
+LOADER = re.compile(r"enumerate\(Data(Loader|Pipe)\)#")
 BACKWARD = re.compile(r"autograd::engine::evaluate_function|\w+Backward\d*$")
 _WARM_UP_FACTOR = 2  # a leading step this many times the median of the later ones is warm-up
 _STUB_FACTOR = 10  # a last step this many times under the median of the others is a stub
@@ -73,11 +74,16 @@ def find_steps(trace: Trace, run_start_ns: int) -> dict[int, Steps]:
     events = trace.events
     scopes = events.rows_of(Kind.SCOPE)
     marked = scopes[trace.is_named(PROFILER_STEP, scopes)]
-    updates = scopes[trace.is_named(_OPTIMIZER_STEP, scopes)]
+    updates = scopes[trace.is_named(OPTIMIZER_STEP, scopes)]
     updates = updates[parents(events.lane[updates], events.end[updates]) == NONE]  # one may wrap another
     found = {}
-    for pid, rows in _by_process(trace, updates):
-        end = events.end[_last_of_each_iteration(trace, rows)]
+    instants = events.rows_of(Kind.INSTANT)
+    last_events = {pid: _last_of_each_iteration(trace, rows) for pid, rows in _by_process(trace, updates)}
+    last_events.update(
+        _by_process(trace, instants[trace.classify(lambda name: name == STEP_END, instants) > 0])
+    )
+    for pid, rows in last_events.items():
+        end = events.end[rows]
         start = np.append(run_start_ns, end)[:-1]
         found[pid] = Steps(start, end, _steady(end - start, known_warm_up=1), int(events.lane[rows[0]]))
     for pid, rows in _by_process(trace, marked):

@@ -115,7 +115,7 @@ def _most_awaited(timeline: Timeline, groups: Ints, count: int) -> Ints:
 
 
 def _overlaps(work: Work, order: Ints, key: Ints, last: Ints, begin: Ints) -> tuple[Ints, Ints, Ints]:
-    """The items that share `key` with each wait's last item and ran in that wait, the wait, and for how long."""
+    """The items that ran in each wait and share `key` with its last, that wait, and for how long."""
     keys, reach, position = key[order], work.end[order], np.argsort(order)[last]
     for stretch in runs(keys):
         reach[stretch] = np.maximum.accumulate(reach[stretch])

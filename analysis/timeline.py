@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from pprof_run.analysis.blocking import Blocking, find_blocking
+from pprof_run.analysis.compilation import compiling_nodes
 from pprof_run.analysis.copies import Copies, find_copies
 from pprof_run.analysis.host_tree import HostTree
 from pprof_run.analysis.overhead import Overhead, find_overhead
@@ -12,7 +13,7 @@ from pprof_run.analysis.steps import NO_STEPS, Steps, find_steps
 from pprof_run.analysis.stream_waits import StreamWaits, find_stream_waits
 from pprof_run.analysis.threads import main_lanes
 from pprof_run.analysis.work import Work
-from pprof_run.model.columns import NONE, Ints, sum_by
+from pprof_run.model.columns import NONE, Ints, Mask, sum_by
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import Intervals, enclosing
 from pprof_run.model.trace import Trace
@@ -100,3 +101,13 @@ class Timeline:
             enclosing(tree.intervals, tree.parent, spans), (end - start)[located], len(tree.rows) + 1
         )[:-1]
         return (tree.less_children(tree.own_end - tree.intervals.start) - profilers).clip(min=0)
+
+    @functools.cached_property
+    def device_self_ns(self) -> Ints:
+        """For each node of the tree, the device work that it launched directly."""
+        # Work with no node, NONE, lands in the spare last place.
+        return sum_by(self.work.node, self.work.end - self.work.start, len(self.tree.rows) + 1)[:-1]
+
+    @functools.cached_property
+    def compiling(self) -> Mask:
+        return compiling_nodes(self.trace, self.tree)

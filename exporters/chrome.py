@@ -8,8 +8,11 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from pprof_run.analysis.allocations import Allocations
+from pprof_run.analysis.memory import memory_course
 from pprof_run.analysis.work import calls_behind
 from pprof_run.exporters.chrome_marks import marked_trace
+from pprof_run.exporters.chrome_stacks import with_frames
 from pprof_run.exporters.chrome_tracks import assign_tracks
 from pprof_run.exporters.report import Report
 from pprof_run.model import embedded
@@ -20,11 +23,13 @@ from pprof_run.model.trace import Trace
 extension = ".json"
 
 _BATCH = 1 << 15
+_POINTS_OF_A_COUNTER = 5000
 _Texts = NDArray[np.object_]
 
 
 def write(report: Report, file: BinaryIO) -> None:
-    file.writelines(_Writer(marked_trace(report.timeline, report.critical_path)).pieces())
+    trace = with_frames(marked_trace(report.timeline, report.critical_path))
+    file.writelines(_Writer(trace).pieces(report.allocations))
 
 
 class _Writer:
@@ -35,7 +40,7 @@ class _Writer:
         first = int(trace.events.start.min()) if len(trace.events) else 0
         self._base_ns = first - first % 1000
 
-    def pieces(self) -> Iterator[bytes]:
+    def pieces(self, allocations: Allocations) -> Iterator[bytes]:
         trace = self._trace
         ranks = {process.rank for process in trace.processes if process.is_program} - {None}
         header = {
@@ -44,7 +49,9 @@ class _Writer:
             **trace.metadata,
             "displayTimeUnit": "ms",
             "baseTimeNanoseconds": self._base_ns,
-            embedded.KEY: embedded.Embedded(embedded.VERSION, trace.run, trace.processes, self._tracks),
+            embedded.KEY: embedded.Embedded(
+                embedded.VERSION, trace.run, trace.processes, self._tracks, trace.stacks
+            ),
         }
         yield msgspec.json.encode(header)[:-1] + b',\n"traceEvents":[\n'
         yield b",\n".join(map(orjson.dumps, self._labels()))
@@ -52,6 +59,7 @@ class _Writer:
         yield from self._events(np.flatnonzero(~is_instant), instants=False)
         yield from self._events(np.flatnonzero(is_instant), instants=True)
         yield from self._flows()
+        yield from self._memory_counters(allocations)
         yield b"\n]}\n"
 
     def _labels(self) -> Iterator[dict[str, Any]]:
@@ -81,12 +89,15 @@ class _Writer:
             )
             for row in rows[examples]
         )
+        stacks = _texts([*(b',"sf":%d' % at for at in range(len(self._trace.stacks))), b""])
         arguments = _texts([*self._trace.arguments, b""])
         for at in range(0, len(rows), _BATCH):
             batch, head = rows[at : at + _BATCH], heads[groups[at : at + _BATCH]]
             columns: list[bytes | Sequence[bytes]] = [head.tolist(), self._times(events.start[batch])]
             if not instants:
                 columns += [b',"dur":', _numbers(events.durations(batch) / 1000)]
+            if (events.stack[batch] != NONE).any():
+                columns.append(stacks[events.stack[batch]].tolist())
             position = events.arguments[batch]
             if (position != NONE).any():
                 keys = _texts([b',"args":', b""])[(position == NONE).astype(np.int8)]
@@ -118,6 +129,16 @@ class _Writer:
                 yield _interleave(
                     len(times), heads[groups[batch]].tolist(), times, b',"id":', _numbers(ids[batch]), b"}"
                 )
+
+    def _memory_counters(self, allocations: Allocations) -> Iterator[bytes]:
+        for device, (pid, name) in enumerate(allocations.devices):
+            course = memory_course(allocations, device, _POINTS_OF_A_COUNTER)
+            times = course.pop("time_ns")
+            series = {category: sizes for category, sizes in course.items() if any(sizes)}
+            for at, time in enumerate(times):
+                sizes = {category: values[at] for category, values in series.items()}
+                point = {"ph": "C", "name": f"{name} memory", "pid": pid, "ts": (time - self._base_ns) / 1000}
+                yield b",\n" + orjson.dumps({**point, "args": sizes}) if sizes else b""
 
     def _head(self, row: int, **fields: str) -> bytes:
         track = self._tracks[self._track[row]]

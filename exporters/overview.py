@@ -19,7 +19,12 @@ def overview(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "Run", _run(summary)
     yield "Recorded", _recorded(summary)
     yield "Steps", _steps(summary)
+    if compiled := summary.compilation:
+        recompiles = count_of(compiled.recompiles, "recompile")
+        again = f", of which {duration_text(compiled.recompile_ns)} in {recompiles}"
+        yield "Compiling", duration_text(compiled.total_ns) + (again if compiled.recompiles else "")
     yield from device_overview(summary)
+    yield from _memory(summary)
     if in_flight := Counter(event.name for event in summary.run.in_flight):
         more = len(in_flight) - _MOST_LISTED
         yield (
@@ -71,3 +76,18 @@ def _steps(summary: Summary) -> str:
         steps.steady.stop < len(steps)
     )
     return text + (f", without {' and '.join(apart)}" if apart else "")
+
+
+def _memory(summary: Summary) -> Iterator[tuple[str, str]]:
+    for position, row in enumerate((summary.memory or [])[:_MOST_LISTED]):
+        parts = sorted(
+            ((size, name.replace("_", " ")) for name, size in row.at_peak.items() if size), reverse=True
+        )
+        owner = f" of process {row.pid}" if len(summary.processes) > 1 else ""
+        split = ", ".join(f"{name} {size_text(size)}" for size, name in parts)
+        yield "" if position else "Memory", f"{row.device}{owner} peak {size_text(row.peak_bytes)}: {split}"
+    for row in summary.memory or ():
+        for failure in row.out_of_memory[-1:]:
+            place = " at ".join(filter(None, (failure.op, failure.where))) or "the program"
+            times = f" ({len(row.out_of_memory):,} times in all)" if len(row.out_of_memory) > 1 else ""
+            yield "No memory", f"{place} asked {row.device} for {size_text(failure.bytes)}{times}"

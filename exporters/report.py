@@ -7,6 +7,8 @@ from operator import attrgetter
 from typing import Any
 
 from pprof_run.analysis import rows
+from pprof_run.analysis.allocations import Allocations, find_allocations
+from pprof_run.analysis.attribution import Attribution
 from pprof_run.analysis.critical_path import Path, find_critical_path
 from pprof_run.analysis.selection import only_steps, with_the_steps_own_time
 from pprof_run.analysis.summary import Summary, summarize
@@ -23,6 +25,14 @@ _TABLES: dict[str, tuple[type, Callable[[Summary], Sequence[Any] | None]]] = {
     "sync": (rows.SyncRow, attrgetter("syncs")),
     "step": (rows.StepRow, lambda summary: None if summary.steps is None else summary.steps.rows()),
     "thread": (rows.ThreadRow, attrgetter("threads")),
+    "shape": (rows.ShapeRow, attrgetter("shapes")),
+    "line": (rows.LineRow, attrgetter("lines")),
+    "module": (rows.ModuleRow, attrgetter("modules")),
+    "backend": (rows.KernelRow, attrgetter("backends")),
+    "memory": (
+        rows.AliveRow,
+        lambda summary: summary.memory and [row for device in summary.memory for row in device.alive],
+    ),
     "time": (rows.BreakdownRow, attrgetter("breakdown")),
     "path": (rows.PathRow, lambda summary: summary.critical_path.rows if summary.critical_path else None),
     "class": (rows.KernelRow, attrgetter("kernel_classes")),
@@ -58,8 +68,17 @@ class Report:
         return find_critical_path(self.timeline) if self.trace.run.devices_collected else None
 
     @functools.cached_property
+    def _attribution(self) -> Attribution:
+        return Attribution(self.timeline)
+
+    @functools.cached_property
+    def allocations(self) -> Allocations:
+        return find_allocations(self.timeline, self._attribution)
+
+    @functools.cached_property
     def summary(self) -> Summary:
-        summary, chosen = summarize(self.timeline, self.critical_path), self.view.steps
+        summary = summarize(self.timeline, self._attribution, self.allocations, self.critical_path)
+        chosen = self.view.steps
         return summary if chosen is None else with_the_steps_own_time(summary, self._whole, chosen)
 
     def all_rows(self, by: str) -> Sequence[Any] | None:

@@ -12,6 +12,7 @@ from pprof_run.exporters.overview import overview
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.short_names import elide, shorten_apart
 from pprof_run.exporters.table_sections import SECTIONS, SYNCS_PER_STEP, Section, syncs_by_place
+from pprof_run.exporters.view import View
 from pprof_run.model.text import duration_text, printable
 
 extension = ".txt"
@@ -22,6 +23,7 @@ _GAP = "  "
 _ROWS_WITH_BY = 25
 _ROWS_ON_THE_HOST = {"op": 12, "scope": 5}
 _ROWS_WITH_A_DEVICE = {"sync": 3, "kernel": 5, "op": 6, "scope": 3}
+_ROWS_OF_DETAIL = {"line": 5, "module": 4, "shape": 4, "memory": 4, "backend": 3}
 
 
 def write(report: Report, file: BinaryIO) -> None:
@@ -40,14 +42,24 @@ def _print(report: Report, console: Console) -> None:
         console, [(label, elide(text, 2 * console.width)) for label, text in overview(summary)], "bold"
     )
     screen = _ROWS_WITH_A_DEVICE if summary.devices or summary.syncs else _ROWS_ON_THE_HOST
+    screen = {**screen, **{by: count for by, count in _ROWS_OF_DETAIL.items() if report.all_rows(by)}}
     if not summary.kernels:
         screen = {"work" if by == "kernel" else by: count for by, count in screen.items()}
     for by, count in ({view.by: _ROWS_WITH_BY} if view.by else screen).items():
         rows, section = report.matching_rows(by), SECTIONS[by]
+        whole = report.all_rows(by) or ()
         if rows and by == "sync" and not view.by:
             section, rows = SYNCS_PER_STEP, syncs_by_place(rows)
+        if rows and by == "shape" and not view.by:
+            rows = [row for row in rows if row.flops] or rows  # the others are mostly their callers
+        if by in ("op", "scope") and summary.outside_compilation and view == View(top=view.top):
+            section, rows = (
+                section._replace(title=f"{section.title} outside compilation"),
+                summary.outside_compilation[by == "scope"],
+            )
+            whole = rows
         if rows:
-            lines = _lines(report, by, section, rows, view.top or count, console.width)
+            lines = _lines(view.sort, section, rows, whole, view.top or count, console.width)
             console.print(Text("\n").join([Text(), *lines]), soft_wrap=True)
         elif view.by or (view.filter and report.all_rows(by)):
             reason = "not collected" if rows is None else "none match the filter" if view.filter else "none"
@@ -68,9 +80,9 @@ def _print_labelled(console: Console, lines: Sequence[tuple[str, str]], style: s
 
 
 def _lines(
-    report: Report, by: str, section: Section, rows: Sequence[Any], count: int, width: int
+    sort: str | None, section: Section, rows: Sequence[Any], all_rows: Sequence[Any], count: int, width: int
 ) -> list[Text]:
-    shown, sources, sort = rows[:count], dict(section.columns), report.view.sort
+    shown, sources = rows[:count], dict(section.columns)
     if sort and sort not in sources.values() and isinstance(getattr(rows[0], sort, ""), int | float):
         sources[sort.removesuffix("_ns").replace("_", " ")] = sort
     columns = []
@@ -79,7 +91,7 @@ def _lines(
         if any(cells):
             columns.append([heading, *(cell or "-" for cell in cells)])
         if source == section.share_of and isinstance(source, str):
-            whole = sum(getattr(row, source) for row in report.all_rows(by) or ()) or 1
+            whole = sum(getattr(row, source) for row in all_rows) or 1
             # Rounded down, so that the column never sums past 100%.
             columns.append(["share", *(f"{1000 * getattr(row, source) // whole / 10:.1f}%" for row in shown)])
     aligned = [

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from rich.cells import cell_len, set_cell_size
+
 from pprof_run.analysis import rows
 from pprof_run.analysis.stream_waits import UNRESOLVED
 from pprof_run.exporters.device_overview import IDLE_CAUSES
 from pprof_run.exporters.short_names import elide, short_kernel_name, short_op_name
-from pprof_run.model.text import duration_text, size_text
+from pprof_run.model.text import duration_text, rate_text, size_text
 
 Columns = dict[str, str | Callable[[Any], object]]  # by heading: a field, or a function of the row
 _SYNC_TIMES = ("blocked_ns", "idle_after_ns", "blocked_per_step_ns", "idle_per_step_ns")
@@ -23,6 +25,10 @@ class Section(NamedTuple):
     shorten: Callable[[str, int], str] = elide
     share_of: str | None = None
     detail: Callable[[Any, int], str] | None = None  # a second line, given its width
+
+
+def _cut_end(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
 
 
 def _of_rank(row: Any) -> str:
@@ -101,6 +107,13 @@ def _idle_causes(row: rows.BreakdownRow, width: int) -> str:
 
 _NAME = attrgetter("name")
 _TIMES: Columns = {"calls": "calls", "total": "total_ns"}
+_FORWARD_AND_BACKWARD: Columns = {
+    "ops": "calls",
+    "forward": "total_ns",
+    "backward": "backward_ns",
+    "dev fwd": "device_total_ns",
+    "dev bwd": "device_backward_ns",
+}
 _SYNCS = Section(
     "Syncs",
     _place,
@@ -126,9 +139,10 @@ SECTIONS = {
         {
             **_TIMES,
             "self": "self_ns",
+            "backward": lambda row: duration_text(row.backward_ns) if row.backward_ns else None,
             "dev total": "device_total_ns",
-            "+ backward": lambda row: (
-                duration_text(row.device_backward_ns) if row.device_backward_ns else None
+            "+ autograd": lambda row: (
+                duration_text(row.autograd_device_ns) if row.autograd_device_ns else None
             ),
         },
     ),
@@ -141,6 +155,35 @@ SECTIONS = {
         "Threads",
         _NAME,
         {"pid": "pid", "tid": "tid", "calls": "calls", "self": "self_ns", "dev self": "device_self_ns"},
+    ),
+    "shape": Section(
+        "Shapes",
+        lambda row: f"{row.name} {row.shapes.replace(', []', '').replace(' ', '')[1:-1]}",
+        {
+            **_TIMES,
+            "dev total": "device_total_ns",
+            "FLOP/s": lambda row: row.flops_per_second and rate_text(row.flops_per_second),
+        },
+        short_op_name,
+    ),
+    "line": Section(
+        "Lines",
+        lambda row: f"{os.path.basename(row.name)}  {row.code or ''}",
+        _FORWARD_AND_BACKWARD,
+        _cut_end,
+    ),
+    "module": Section("Modules", _NAME, _FORWARD_AND_BACKWARD),
+    "backend": Section("Backends", _NAME, _TIMES),
+    "memory": Section(
+        "Alive at the peak",
+        lambda row: "  ".join(filter(None, (row.where and os.path.basename(row.where), row.op))) or "(no op)",
+        {
+            "device": "device",
+            "category": "category",
+            "tensors": "tensors",
+            "size": lambda row: size_text(row.bytes),
+        },
+        short_op_name,
     ),
     "time": Section(
         "Where the time went",

@@ -18,6 +18,21 @@ def values_of(key: str, objects: Sequence[bytes]) -> list[Any]:
     return list(map(attrgetter("value"), _decoder(key).decode(b"[%b]" % b",".join(objects))))
 
 
+def texts_of(keys: tuple[str, ...], objects: Sequence[bytes]) -> list[tuple[bytes, ...]]:
+    """Each object's values as JSON, to compare without decoding. Empty where it lacks a key."""
+    fields = {f"field_{at}": key for at, key in enumerate(keys)}
+    holder = msgspec.defstruct(
+        "Holder", [(name, msgspec.Raw, msgspec.Raw()) for name in fields], rename=fields
+    )
+    decoded = msgspec.json.decode(b"[%b]" % b",".join(objects), type=list[holder])  # type: ignore[valid-type]
+    return list(zip(*(map(bytes, map(attrgetter(name), decoded)) for name in fields), strict=True))
+
+
+def as_numbers(values: Sequence[object]) -> Ints:
+    """0 for whatever is not a whole number that fits."""
+    return np.array([value if type(value) is int and abs(value) < 2**63 else 0 for value in values], np.int64)
+
+
 def as_ids(values: Sequence[object]) -> Ints:
     """NONE for whatever is not a whole number from 0 up."""
     try:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pprof_run.model.run import Lane, Process, Run
+from pprof_run.model.run import Lane, Process, Run, Stack
 
 KEY = "pprof_run"
 VERSION = 1
@@ -22,3 +22,4 @@ class Embedded:
     run: Run
     processes: list[Process]
     tracks: list[Track]
+    stacks: list[Stack]  # an event names its own by `sf`

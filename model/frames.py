@@ -1,10 +1,12 @@
 """Picks the user's frame out of a Python stack."""
 
+import functools
 import re
 import sys
 from collections.abc import Iterable
 from enum import IntEnum
 
+FRAME_NAME = re.compile(r"(.+)\((\d+)\): ")  # as torch.profiler spells a frame
 _INSTALLED = re.compile(r"(^|/)(site|dist)-packages/|/bin/[^/.]+$")
 _PLUMBING = re.compile(
     r"^<(?!string>|stdin>|ipython)|/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|"
@@ -34,6 +36,7 @@ class Origin(IntEnum):
     PLUMBING = 2  # torch, the standard library, generated code and our agent
 
 
+@functools.lru_cache(maxsize=4096)
 def origin_of(path: str) -> Origin:
     package = re.split(r"/|\.py$", path, maxsplit=1)[0]
     is_standard = package in sys.stdlib_module_names and ("/" not in path or package in _STANDARD_PACKAGES)

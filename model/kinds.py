@@ -29,6 +29,10 @@ ON_DEVICE = (*WORK, Kind.DEVICE_SCOPE, Kind.SYNC_EVENT, Kind.DEVICE_WAIT)
 
 OP_CATEGORY = "cpu_op"
 SCOPE_CATEGORY = "user_annotation"
+FRAME_CATEGORY = "python_function"
+BACKWARD_FLOW_CATEGORY = "fwdbwd"
+# The names of instants.
+ALLOCATION, OUT_OF_MEMORY, STEP_END = "[memory]", "[OutOfMemory]", "pprof_run.step"
 DEVICE_SPAN_CATEGORY = "device_span"  # the time between a backend's timing events around an op
 # What our exporter works out and draws. A reader skips it, as it is no part of the recording.
 CRITICAL_PATH_CATEGORY = "critical_path"
@@ -37,7 +41,7 @@ STREAM_WAIT_CATEGORY = "stream_wait"
 _KINDS = {
     OP_CATEGORY: Kind.OP,
     SCOPE_CATEGORY: Kind.SCOPE,
-    "python_function": Kind.PYTHON_FRAME,
+    FRAME_CATEGORY: Kind.PYTHON_FRAME,
     "gpu_user_annotation": Kind.DEVICE_SCOPE,
     "kernel": Kind.KERNEL,
     "gpu_memcpy": Kind.COPY,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pprof_run.model.columns import NONE, intern
-from pprof_run.model.run import FIRST_SPARE_ID, Lane, Process, Run
+from pprof_run.model.run import FIRST_SPARE_ID, Lane, Process, Run, Stack
 from pprof_run.model.trace import Events, Flows, Trace
 
 _CORRELATION_ARGUMENT = re.compile(rb'("(?:correlation|wait_on_cuda_event_record_corr_id)":\s*)(\d+)')
@@ -21,6 +21,7 @@ def merge(traces: Sequence[Trace], same_processes: bool = False) -> Trace:
     processes: dict[int, Process] = {}
     lanes: dict[tuple[int, int, bool], tuple[int, Lane]] = {}
     arguments: list[bytes] = []
+    stacks: list[Stack] = []
     events: list[Events] = []
     flows: list[Flows] = []
     rows = correlation_offset = 0
@@ -42,12 +43,14 @@ def merge(traces: Sequence[Trace], same_processes: bool = False) -> Trace:
                 category=new_string[part.category],
                 correlation=np.where(part.correlation == NONE, NONE, part.correlation + correlation_offset),
                 arguments=np.where(part.arguments == NONE, NONE, part.arguments + len(arguments)),
+                stack=np.where(part.stack == NONE, NONE, part.stack + len(stacks)),
             )
         )
         flows.append(
             Flows(trace.flows.source + rows, trace.flows.target + rows, new_string[trace.flows.category])
         )
         arguments += _shift_correlations(trace.arguments, correlation_offset)
+        stacks += trace.stacks
         rows += len(part)
         correlation_offset += int(part.correlation.max(initial=NONE)) + 1
 
@@ -58,6 +61,7 @@ def merge(traces: Sequence[Trace], same_processes: bool = False) -> Trace:
         processes=list(processes.values()),
         run=_merge_runs([trace.run for trace in traces]),
         arguments=arguments,
+        stacks=stacks,
         flows=Flows(*map(np.concatenate, zip(*(vars(part).values() for part in flows), strict=True))),
         metadata={
             key: value
@@ -95,6 +99,7 @@ def _merge_runs(runs: Sequence[Run]) -> Run:
         exit_status=next((run.exit_status for run in runs if run.exit_status), runs[0].exit_status),
         ops_collected=any(run.ops_collected for run in runs),
         devices_collected=any(run.devices_collected for run in runs),
+        detail=sorted({part for run in runs for part in run.detail}),
         in_flight=[event for run in runs for event in run.in_flight],
         notices=list(dict.fromkeys(notice for run in runs for notice in run.notices)),
     )

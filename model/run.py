@@ -34,6 +34,14 @@ class Lane:
 
 
 @dataclass(frozen=True)
+class Stack:
+    where: str | None  # `path:line` in the user's code
+    code: str | None
+    modules: tuple[str, ...]  # outermost first, as are the frames
+    frames: tuple[str, ...]  # none with --omit-stacks
+
+
+@dataclass(frozen=True)
 class InFlight:
     name: str
     pid: int
@@ -51,5 +59,6 @@ class Run:
     ops_collected: bool = True
     steps_collected: bool = True  # they are found from user scopes
     devices_collected: bool = False
+    detail: list[str] = field(default_factory=list)  # of shapes, stacks and memory
     in_flight: list[InFlight] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)

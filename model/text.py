@@ -21,6 +21,10 @@ def duration_text(ns: int) -> str:
     return _scaled(ns, _TIME_UNITS, "ns")
 
 
+def rate_text(per_second: float) -> str:
+    return _scaled(int(per_second), ((10**12, "T"), (10**9, "G"), (10**6, "M"), (10**3, "k")), "")
+
+
 def size_text(size: int) -> str:
     return _scaled(size, _SIZE_UNITS, "B")
 

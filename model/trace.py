@@ -15,7 +15,7 @@ from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import Intervals
-from pprof_run.model.run import Lane, Process, Run
+from pprof_run.model.run import Lane, Process, Run, Stack
 
 _ALL = slice(None)
 _DTYPES = {
@@ -27,6 +27,7 @@ _DTYPES = {
     "category": np.int32,
     "correlation": np.int64,
     "arguments": np.int32,
+    "stack": np.int32,
 }
 
 
@@ -40,6 +41,7 @@ class Events:
     category: Ints  # into Trace.strings, spelled as in the source
     correlation: Ints  # shared by a runtime call and what it started; unique across the trace, or NONE
     arguments: Ints  # into Trace.arguments, or NONE
+    stack: Ints  # into Trace.stacks, or NONE
 
     @classmethod
     def of(cls, count: int, **columns: ArrayLike) -> Events:
@@ -100,6 +102,7 @@ class Trace:
     processes: list[Process]
     run: Run = field(default_factory=Run)
     arguments: list[bytes] = field(default_factory=list)  # JSON objects, decoded only by whoever needs them
+    stacks: list[Stack] = field(default_factory=list)
     flows: Flows = field(default_factory=Flows)
     metadata: dict[str, Any] = field(default_factory=dict)  # the other top-level keys of a Chrome trace
 
@@ -144,6 +147,9 @@ class Trace:
         """The value that each of these events has for an argument, or None."""
         positions = self.events.arguments[rows].tolist()
         return values_of(key, [self.arguments[at] if at != NONE else b"{}" for at in positions])
+
+    def debug_handles(self, rows: Ints) -> list[int]:
+        return [NONE if handle is None else handle for handle in self.argument("Debug handle", rows)]
 
     def pids(self, rows: Ints) -> Ints:
         return np.array([lane.pid for lane in self.lanes], np.int64)[self.events.lane[rows]]

@@ -15,6 +15,7 @@ from pprof_run.model.columns import NONE, Ints, follow, group, intern, look_up
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.model.kinds import (
     CRITICAL_PATH_CATEGORY,
+    FRAME_CATEGORY,
     HOST_RANGES,
     ON_DEVICE,
     OP_CATEGORY,
@@ -55,12 +56,16 @@ def _to_trace(path: Path, document: Document) -> Trace:
     lanes = LaneTable(having("M"), _rank(document.metadata), ours)
     complete = having("X")
     if ours:
-        complete = complete.compress(np.array(column(complete, "cat"), object) != CRITICAL_PATH_CATEGORY)
+        drawn = {CRITICAL_PATH_CATEGORY, *[FRAME_CATEGORY] * bool(ours.stacks)}
+        complete = complete.compress(np.logical_not(list(map(drawn.__contains__, column(complete, "cat")))))
     events, strings, arguments = _events(complete, having("i", "I"), base_ns, lanes)
+    if ours and ours.stacks:
+        stack = np.append(as_ids(column(complete, "sf")), np.full(len(events) - len(complete), NONE))
+        events = events.replace(stack=np.where(stack < len(ours.stacks), stack, NONE))
     notices = document.notices + [
         f"Left out {count_of(int(count), 'event')} of phase {name!r}, which torch.profiler does not write."
         for name, count in zip(phases, np.bincount(phase), strict=True)
-        if name not in _PHASES
+        if name not in _PHASES and not (ours and name == "C")  # our counters repeat the allocations
     ]
     if backwards := np.count_nonzero(events.end < events.start):
         notices.append(f"Left out {count_of(int(backwards), 'event')} with a negative duration.")
@@ -73,6 +78,7 @@ def _to_trace(path: Path, document: Document) -> Trace:
         processes=lanes.processes if ours else _with_backend(lanes.processes, events, strings),
         run=ours.run if ours else _infer_run(events),
         arguments=arguments,
+        stacks=ours.stacks if ours else [],
         metadata={key: value for key, value in document.metadata.items() if key not in _FILE_KEYS},
     ).ordered()
     return _with_flows(trace, having("s", "f"), base_ns, lanes).with_notices(*notices)

@@ -41,6 +41,7 @@ class Entry(msgspec.Struct, gc=False):
     ts: msgspec.Raw = msgspec.Raw(b"0")
     dur: msgspec.Raw = msgspec.Raw(b"0")
     id: int | str = 0
+    sf: int | str = -1
     args: msgspec.Raw = msgspec.Raw(b"{}")
 
 

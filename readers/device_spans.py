@@ -1,34 +1,23 @@
 """Turns the spans that a backend's timing stubs gave into device work, each with a launch in its op."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from pprof_run.model.columns import Ints
 from pprof_run.model.kinds import DEVICE_SPAN_CATEGORY, Kind
 from pprof_run.model.run import FIRST_SPARE_ID, Lane, Process
 from pprof_run.model.trace import Events, Trace
+from pprof_run.readers.streams import Streams, Tag
 
 
-class DeviceSpans(NamedTuple):
-    tid: Ints
-    launched: Ints
-    device: Ints
-    start: Ints
-    end: Ints
-    op: Ints  # into `texts`
-    texts: list[str]
-
-
-def spans_as_trace(spans: DeviceSpans, process: Process) -> Trace:
-    count, extra = len(spans.op), len(spans.texts)
-    tids, thread = np.unique(spans.tid, return_inverse=True)
-    devices, device = np.unique(spans.device, return_inverse=True)
+def spans_as_trace(streams: Streams, process: Process) -> Trace:
+    spans = streams.notes(Tag.SPAN, 3)
+    count, extra, launched = len(spans.tid), len(streams.texts), streams.clock.to_ns(spans.ticks[0])
+    tids, thread = np.unique(spans.value[0], return_inverse=True)
+    devices, device = np.unique(spans.value[1], return_inverse=True)
     ids = np.arange(count)
     launches = Events.of(
         count,
-        start=spans.launched,
-        end=spans.launched,
+        start=launched,
+        end=launched,
         lane=thread,
         kind=Kind.RUNTIME_CALL,
         name=extra,
@@ -37,11 +26,11 @@ def spans_as_trace(spans: DeviceSpans, process: Process) -> Trace:
         arguments=ids,
     )
     work = launches.replace(
-        start=spans.start,
-        end=spans.end,
+        start=spans.ticks[1] + streams.origin_ns,
+        end=spans.ticks[2] + streams.origin_ns,
         lane=len(tids) + device,
         kind=Kind.DEVICE_WORK,
-        name=spans.op,
+        name=spans.text[0],
         category=extra + 2,
     )
     on_devices = [
@@ -50,7 +39,7 @@ def spans_as_trace(spans: DeviceSpans, process: Process) -> Trace:
     ]
     return Trace(
         events=Events.concatenate([launches, work]),
-        strings=[*spans.texts, "timing event", "privateuse1_runtime", DEVICE_SPAN_CATEGORY],
+        strings=[*streams.texts, "timing event", "privateuse1_runtime", DEVICE_SPAN_CATEGORY],
         lanes=[Lane(process.pid, tid) for tid in tids.tolist()]
         + [Lane(each.pid, 1, "ops") for each in on_devices],
         processes=[process, *on_devices],

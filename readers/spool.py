@@ -75,7 +75,12 @@ def _read(spool: Path) -> Trace:
         exit_status=outcome.exit_status if outcome else None,
         scopes=manifest.scope_names,
         ops_collected=manifest.ops and any(part.ops_collected for part in parts),
-        steps_collected="USER_SCOPE" in manifest.scopes,
+        steps_collected="USER_SCOPE" in manifest.scopes or any(log.all(files.Step) for log in logs),
+        detail=[
+            part
+            for part in ("shapes", "stacks", "memory")
+            if getattr(manifest, part) and (collector == "native" or part == "shapes")
+        ],
         notices=list(dict.fromkeys(notices)),
     )
 

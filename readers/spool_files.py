@@ -17,6 +17,10 @@ class Manifest(msgspec.Struct):
     scopes: list[str]
     outermost_only: bool
     ops: bool
+    shapes: bool
+    stacks: bool
+    omit_stacks: bool
+    memory: bool
 
     def to_epoch(self, monotonic_ns: int) -> int:
         return monotonic_ns - self.origin_monotonic_ns + self.origin_epoch_ns
@@ -78,6 +82,22 @@ class WindowSaved(_Entry, tag="window_saved"):
     names: dict[int, str]
 
 
+class Step(_Entry, tag="step"):
+    tid: int
+
+
+class BackendEvent(_Entry, tag="backend_event"):
+    name: str
+    backend: str
+    debug_handle: int
+    start_ns: int
+    end_ns: int
+
+
+class Paused(_Entry, tag="paused"):
+    paused: bool
+
+
 class Exit(_Entry, tag="exit"):
     peak_rss_bytes: int
 
@@ -91,6 +111,9 @@ _ENTRY_DECODER = msgspec.json.Decoder(
     | DeviceUsed
     | WindowOpened
     | WindowSaved
+    | Step
+    | BackendEvent
+    | Paused
     | Exit
 )
 _Wanted = TypeVar("_Wanted", bound=_Entry)

@@ -10,9 +10,13 @@ from pprof_run.model.run import Process
 from pprof_run.model.text import count_of
 from pprof_run.model.trace import Events, Trace
 from pprof_run.readers import spool_files as files
+from pprof_run.readers.allocations import recorded_allocations
+from pprof_run.readers.details import with_details
 from pprof_run.readers.device_spans import spans_as_trace
-from pprof_run.readers.records import Recording, read_records
+from pprof_run.readers.records import recorded_events
+from pprof_run.readers.reported import backend_events, pause_switches, step_ends, without_pauses
 from pprof_run.readers.sites import with_sources
+from pprof_run.readers.streams import Streams
 from pprof_run.readers.window import outermost_ops_only, read_window
 
 _PRIVATE_USE = "privateuse1"
@@ -44,26 +48,34 @@ def read_process(
     if gone_ns is None and outcome and outcome.pid == process.pid:
         gone_ns = manifest.to_epoch(outcome.end_monotonic_ns)
 
-    recording = None
-    if (log.folder / layout.STATUS).exists():
-        recording = read_records(log.folder, process, manifest.origin_epoch_ns, gone_ns)
+    streams = Streams(log.folder, manifest.origin_epoch_ns) if (log.folder / layout.STATUS).exists() else None
     used = log.all(files.DeviceUsed)
     backend = next((entry.backend for entry in used if entry.device == _PRIVATE_USE), None)
-    windows, traced, silent, notices = _read_windows(log, process, recording)
-    if recording and len(recording.spans.op):
-        windows.append(spans_as_trace(recording.spans, process))
+    windows, traced, silent, notices = _read_windows(log, process, streams)
+    if streams and len((spans := spans_as_trace(streams, process)).events):
+        windows.append(spans)
         traced.add(_PRIVATE_USE)
     for device in (entry.device for entry in used if entry.device in silent - traced):
         name = backend if device == _PRIVATE_USE else device
         cause = _NO_CUDA_RECORDS if device == "cuda" else _NO_PLUG_IN
         notices.append(f"{name} activity was not collected: {cause}")
-    trace = merge([recording.trace if recording else Trace(Events.of(0), [], [], [process]), *windows], True)
+    if len(switches := pause_switches(log, manifest)):
+        windows = [without_pauses(window, switches) for window in windows]
+        notices.append(f"The program paused the recording {count_of((len(switches) + 1) // 2, 'time')}.")
+    ops, others = (
+        Trace(Events.of(0), [], [], [process]),
+        [backend_events(log, streams, process), step_ends(log, manifest, process)],
+    )
+    if streams:
+        ops = with_details(recorded_events(streams, process, gone_ns), streams, not manifest.omit_stacks)
+        others.append(recorded_allocations(streams, process))
+    trace = merge([ops, *windows, *(part for part in others if len(part.events) or part.run.notices)], True)
     trace = _with_backend_name(trace, traced, backend)
-    if recording and traced:
-        trace = with_sources(trace, recording.sites, with_ops=manifest.scope_names != ["all"])
+    if streams and traced:
+        trace = with_sources(trace, streams, with_ops=manifest.scope_names != ["all"])
     elif traced:
         notices.append("Syncs have no source lines: only the native recorder notes them.")
-    if manifest.outermost_only and manifest.ops and not recording:
+    if manifest.outermost_only and manifest.ops and not streams:
         trace = outermost_ops_only(trace)
         notices.append("Kineto cannot skip nested ops, so --scopes=top was applied after recording them all.")
 
@@ -77,12 +89,12 @@ def read_process(
     return ProcessPart(
         trace.with_run(devices_collected=bool(traced)),
         devices=traced | {entry.device for entry in used} | ({backend} if backend else set()),
-        ops_collected=bool(recording or windows),
+        ops_collected=bool(streams or windows),
     )
 
 
 def _read_windows(
-    log: files.Log, process: Process, recording: Recording | None
+    log: files.Log, process: Process, streams: Streams | None
 ) -> tuple[list[Trace], set[str], set[str], list[str]]:
     """The windows, the devices that gave records, those that gave none, and notices."""
     saved = {entry.window: entry for entry in log.all(files.WindowSaved)}
@@ -98,7 +110,7 @@ def _read_windows(
             continue
         path = log.folder / layout.window_file(opened.window)
         try:
-            window = read_window(path, opened, saved[opened.window], process, recording)
+            window = read_window(path, opened, saved[opened.window], process, streams)
         except UnreadableTrace as error:
             notices.append(f"{lost}: {error}")  # it names the file, so the spool is kept
             continue

@@ -15,8 +15,9 @@ from pprof_run.model.nesting import parents
 from pprof_run.model.run import InFlight, Process
 from pprof_run.model.trace import Trace
 from pprof_run.readers.chrome import read_chrome
-from pprof_run.readers.records import Clock, Recording, Thread
+from pprof_run.readers.records import Thread, recorded_threads
 from pprof_run.readers.spool_files import WindowOpened, WindowSaved
+from pprof_run.readers.streams import Clock, Streams
 
 _MARKER = re.compile(re.escape(layout.CLOCK_MARKER))
 _BOOKKEEPING = re.compile(r"PyTorch Profiler \(\d+\)$|Iteration Start: |Record Window End$")
@@ -28,18 +29,18 @@ _TRUNCATED = (
 
 
 def read_window(
-    path: Path, opened: WindowOpened, saved: WindowSaved, process: Process, recording: Recording | None
+    path: Path, opened: WindowOpened, saved: WindowSaved, process: Process, streams: Streams | None
 ) -> Trace:
     trace = _with_true_names(read_chrome(path), saved.names)
     closing = _our_closing_calls(trace, saved.stop_ns)
     if "cuda" in opened.devices and trace.events.is_any(WORK).any() and not closing.any():
         trace = trace.with_notices(_TRUNCATED)
     is_marker = trace.is_named(_MARKER)
-    if recording:
-        trace = _on_our_clock(trace, np.flatnonzero(is_marker), saved.marks, recording.clock)
+    if streams:
+        trace = _on_our_clock(trace, np.flatnonzero(is_marker), saved.marks, streams.clock)
     is_bookkeeping = trace.is_named(_BOOKKEEPING) & trace.events.is_any((Kind.OTHER, Kind.INSTANT))
     trace = trace.take(np.flatnonzero(~(is_marker | is_bookkeeping | closing)))
-    trace = _in_process(_on_our_threads(trace, recording.threads if recording else []), process)
+    trace = _in_process(_on_our_threads(trace, recorded_threads(streams) if streams else []), process)
     return trace.with_run(in_flight=_unfinished(trace, process) if opened.ops else [])
 
 

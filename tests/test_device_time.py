@@ -201,7 +201,7 @@ def test_a_device_that_lags_behind_the_host_bounds_every_step(summarize):
 
 def test_a_scope_shows_the_backward_work_launched_while_it_was_open(summarize):
     step = by_name(summarize(*CROSSING)["scopes"])["ProfilerStep"]
-    assert (step["device_total_ns"], step["device_backward_ns"]) == (368_000, 500_000)
+    assert (step["device_total_ns"], step["autograd_device_ns"]) == (368_000, 500_000)
 
 
 def test_steps_can_be_chosen():

@@ -78,11 +78,14 @@ def test_the_target_needs_only_torch(shell):
     source = """
         import importlib.util, torch
         print([importlib.util.find_spec(name) for name in ("click", "numpy", "orjson", "psutil")])
-        torch.ones(1).neg()
+        import pprof_run
+        with pprof_run.scope("mine"):
+            torch.ones(1).neg()
     """
     run = shell.profile(source, "--python=bare/bin/python")
     assert run.stdout == "[None, None, None, None]\n"
     assert (run.summary["collector"], run.calls()["aten::neg"]) == ("native", 1)
+    assert run.calls("scopes") == {"mine": 1}
 
 
 COUNTS_SIGNALS = """

@@ -64,6 +64,7 @@ def test_work_is_joined_to_its_op_on_any_thread(run):
     assert scopes["step"]["device_self_ns"] == pytest.approx(3 * 300_000, rel=0.001)
     assert scopes["replay"]["device_self_ns"] == pytest.approx(5 * 20_000, rel=0.001)
     threads = {event["name"]: event["tid"] for event in run.events}
+    assert scopes["step"]["device_backward_ns"] == pytest.approx(3 * 10_000, rel=0.001)
     assert threads["TanhBackward0"] != threads["aten::tanh"]
 
 

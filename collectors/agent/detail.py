@@ -18,7 +18,7 @@ def start_detail(log: ProcessLog, recorder: NativeRecorder | None, settings: dic
             package: Any = sys.modules[__package__]
             package.reports = Reports(log, recorder)
             package.reports.set_paused(package.paused)
-            rpc.show_calls(package.reports)
+            torch_private.once_rpc_starts(functools.partial(rpc.show_calls, log, package.reports, recorder))
         with log.guard("mark compiled code"):
             torch_private.announce_profiling()
             if recorder:

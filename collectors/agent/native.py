@@ -79,6 +79,9 @@ class NativeRecorder:
         self.yield_state = self._function("yield_state", ctypes.c_bool)
         self.note_parameter = self._function("note_parameter", address)
         self.wake_fast_ranges = self._function("wake_fast_ranges", address, address)
+        self.learn_rpc = self._function("learn_rpc", address, address)
+        self.enter_script = self._function("enter_script", returns=address)
+        self.leave_script = self._function("leave_script", address)
         self.python_is_ending = self._function("python_is_ending")
 
     def _function(self, name: str, *takes: Any, returns: Any = None) -> Callable[..., Any]:

@@ -3,32 +3,39 @@
 import sys
 from typing import Any
 
+import torch
+
 from . import torch_private
+from .log import ProcessLog
+from .native import NativeRecorder
 from .reports import Reports
 
 
-def show_calls(reports: Reports) -> None:
-    api: Any = sys.modules.get("torch.distributed.rpc.api")
-    if not hasattr(api, "_invoke_rpc"):
-        return
-    invoke = api._invoke_rpc
+def show_calls(log: ProcessLog, reports: Reports, recorder: NativeRecorder | None) -> None:
+    """Call it once RPC has started."""
+    api: Any = sys.modules["torch.distributed.rpc.api"]
 
-    def invoke_in_a_scope(to: Any, function: Any, mode: Any, *arguments: object, **keywords: object) -> Any:
-        opened = None if api._get_should_profile() else reports.open_scope(_name(api, to, function, mode), -1)
-        future: Any = None
-        try:
-            future = invoke(to, function, mode, *arguments, **keywords)
-        except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            raise
-        finally:
-            if opened is not None and future is None:
-                reports.close_scope(opened)
-        if opened is not None:
+    def sending(to: Any, function: Any, mode: Any, *_: object) -> Any:
+        with log.guard("name an RPC"):
+            return (
+                None if api._get_should_profile() else reports.open_scope(_name(api, to, function, mode), -1)
+            )
+
+    def sent(opened: Any, future: Any) -> None:
+        if opened is not None and future is not None:
             future.add_done_callback(lambda _: reports.close_scope(opened))
-        return future
+        elif opened is not None:
+            reports.close_scope(opened)
 
-    torch_private.replace(api, "_invoke_rpc", invoke_in_a_scope)
+    with log.guard("follow RPCs"):
+        torch_private.around_call(api, "_invoke_rpc", sending, sent)
+        if recorder:
+            recorder.learn_rpc(*torch_private.rpc_key_manager())
+            enter, leave = recorder.enter_script, recorder.leave_script
+            for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+                torch_private.around_call(
+                    scripted, "__call__", lambda *_: enter(), lambda guard, _: leave(guard)
+                )
 
 
 def _name(api: Any, to: Any, function: Any, mode: Any) -> str:

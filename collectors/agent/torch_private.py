@@ -59,7 +59,7 @@ def synchronize(device: str) -> None:
         module.synchronize()
 
 
-def replace(owner: object, name: str, wrapper: Any) -> None:
+def _replace(owner: object, name: str, wrapper: Any) -> None:
     original = getattr(owner, name)
     functools.update_wrapper(wrapper, original)
     if isinstance(original, FunctionType):
@@ -98,7 +98,7 @@ def _wrap(
         after(*arguments[:passed_on])
         return result
 
-    replace(owner, name, wrapper)
+    _replace(owner, name, wrapper)
 
 
 def after_method(owner: type, name: str, callback: Callable[[Any], None]) -> None:
@@ -162,11 +162,44 @@ def around_programs_profiler(before: Callable[[], None], after: Callable[[], Non
             _wrap(module, name, after=after)
 
 
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so"))
+
+
+def rpc_key_manager() -> tuple[int, ctypes.c_void_p]:
+    """The RemoteProfilerManager, and its `unsetCurrentKey`."""
+    prefix = "_ZN5torch11distributed3rpc21RemoteProfilerManager"
+    instance = ctypes.CFUNCTYPE(ctypes.c_void_p)((f"{prefix}11getInstanceEv", _library()))
+    return instance(), ctypes.cast(_library()[f"{prefix}15unsetCurrentKeyEv"], ctypes.c_void_p)
+
+
+def once_rpc_starts(callback: Callable[[], None]) -> None:
+    _wrap(sys.modules.get("torch.distributed.rpc"), "_init_rpc_backend", after=functools.cache(callback))
+
+
+def around_call(
+    owner: object, name: str, enter: Callable[..., Any], leave: Callable[[Any, Any], None]
+) -> None:
+    """`enter` gets the call's arguments. `leave` gets what `enter` returned, and the result or None."""
+    original = getattr(owner, name)
+
+    def wrapper(*arguments: object, **keywords: object) -> object:
+        entered, result = enter(*arguments), None
+        try:
+            return (result := original(*arguments, **keywords))
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        finally:
+            leave(entered, result)
+
+    _replace(owner, name, wrapper)
+
+
 @functools.cache
 def _kineto_log_level() -> ctypes.c_int:
     try:
-        library = ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so"))
-        return ctypes.c_int.in_dll(library, "_ZN9libkineto6Logger14severityLevel_E")
+        return ctypes.c_int.in_dll(_library(), "_ZN9libkineto6Logger14severityLevel_E")
     except (OSError, ValueError):
         return ctypes.c_int()
 

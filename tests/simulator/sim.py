@@ -31,6 +31,14 @@ def init(as_cuda=False, plug_in=True, timing_stubs=False):
             callback()
 
 
+def report_backend_event(start_us, end_us, debug_handle):
+    _library.sim_report_backend_event(*map(ctypes.c_int64, (start_us, end_us, debug_handle)))
+
+
+def run_with_debug_handle(debug_handle):
+    _library.sim_run_with_debug_handle(ctypes.c_int64(debug_handle))
+
+
 def print_ranges():
     _library.sim_register_range_stubs()
 

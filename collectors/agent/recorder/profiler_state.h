@@ -10,11 +10,18 @@ namespace pprof_run {
 
 namespace profiler = torch::profiler::impl;
 
+inline void* rpc_keys = nullptr;
+inline void (*drop_rpc_key)(void*) = nullptr;
+
 class State final : public profiler::ProfilerStateBase {
  public:
   using ProfilerStateBase::ProfilerStateBase;
 
-  profiler::ActiveProfilerType profilerType() override { return profiler::ActiveProfilerType::NONE; }
+  // An RPC asks this as it is sent. It has left a key for the legacy profiler, which would mute the next one.
+  profiler::ActiveProfilerType profilerType() override {
+    if (rpc_keys != nullptr) drop_rpc_key(rpc_keys);
+    return profiler::ActiveProfilerType::NONE;
+  }
 
   void reportMemoryUsage(void* address, int64_t bytes, size_t allocated, size_t reserved, c10::Device device) override {
     note(reinterpret_cast<uintptr_t>(address), bytes, allocated, reserved, device);
@@ -37,12 +44,12 @@ class State final : public profiler::ProfilerStateBase {
 
 // Never freed: threads outlive static destructors.
 inline std::shared_ptr<State>* memory_state = nullptr;  // says "disabled", so the program cannot tell
-inline std::shared_ptr<State>* passing_state = nullptr;  // in place only during a call of `_RecordFunctionFast`
+inline std::shared_ptr<State>* passing_state = nullptr;  // in place only for the length of certain calls
 inline std::atomic<bool> programs_turn{false};
 
 inline c10::DebugInfoBase* current_state() { return c10::ThreadLocalDebugInfo::get(c10::DebugInfoKind::PROFILER_STATE); }
 
-inline bool has_our_state() { return memory_state != nullptr && current_state() == memory_state->get(); }
+inline bool has_our_state() { return dynamic_cast<State*>(current_state()) != nullptr; }
 
 inline void listen_for_allocations() {
   if (!programs_turn && current_state() == nullptr) {
@@ -71,6 +78,20 @@ PPROF_RUN_EXPORT void pprof_run_wake_fast_ranges(pprof_run::Method* enter, pprof
   fast_range_methods[0] = std::exchange(*enter, with_a_state<0>);
   fast_range_methods[1] = std::exchange(*exit, with_a_state<1>);
 }
+
+PPROF_RUN_EXPORT void pprof_run_learn_rpc(void* keys, void (*drop_key)(void*)) noexcept {
+  pprof_run::drop_rpc_key = drop_key;
+  pprof_run::rpc_keys = keys;
+}
+
+// TorchScript marks its RPCs only under an enabled state. Returns what `pprof_run_leave_script` takes.
+PPROF_RUN_EXPORT void* pprof_run_enter_script() noexcept {
+  using namespace pprof_run;
+  if (passing_state == nullptr || programs_turn || (current_state() != nullptr && !has_our_state())) return nullptr;
+  return new (std::nothrow) c10::DebugInfoGuard(c10::DebugInfoKind::PROFILER_STATE, *passing_state);
+}
+
+PPROF_RUN_EXPORT void pprof_run_leave_script(void* guard) noexcept { delete static_cast<c10::DebugInfoGuard*>(guard); }
 
 PPROF_RUN_EXPORT void pprof_run_watch_memory() noexcept {
   using namespace pprof_run;

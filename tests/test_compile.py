@@ -1,0 +1,63 @@
+"""torch.compile does the same under pprof-run, and shows in the trace."""
+
+from support.simulator import BUILDS
+
+PROGRAM = """
+    import sys, torch, pprof_run
+    from torch._dynamo.utils import counters
+    torch._dynamo.config.recompile_limit = 2
+    model = torch.nn.Linear(4, 4)
+
+    @torch.compile(backend=sys.argv[1], dynamic=False)
+    def breaks(x):
+        with torch.profiler.record_function("inside"):
+            y = model(x).relu()
+            torch._dynamo.graph_break()
+            return y.sum()
+
+    @pprof_run.scope("decorated")
+    def helper(x):
+        return x.cos()
+
+    @torch.compile(backend=sys.argv[1], fullgraph=True)
+    def whole(x):
+        with pprof_run.scope("no break"):
+            return helper(x).sin()
+
+    for rows in (1, 2, 3, 4)[: 4 if sys.argv[1] == "aot_eager" else 1]:
+        breaks(torch.ones(rows, 4)).backward()
+    for _ in range(3):
+        whole(torch.ones(2))
+    with torch._C._profiler._RecordFunctionFast("fast"):
+        pass
+    print({key: dict(counters[key]) for key in ("stats", "frames")}, sorted(counters["graph_break"].values()))
+"""
+
+
+def without_times(log):
+    return [line.partition("]")[2] for line in log.splitlines()]
+
+
+def test_the_same_graphs_breaks_and_recompiles_with_any_flags(shell):
+    shell.write("program.py", PROGRAM)
+    plain = shell.run("python", "program.py", "aot_eager")
+    assert "recompile_limit" in plain.stderr
+    for flags in ([], ["--shapes", "--stacks", "--memory"], ["--collector=kineto"]):
+        run = shell.profile(PROGRAM, "-q", *flags, arguments=["aot_eager"])
+        assert (run.stdout, without_times(run.stderr)) == (plain.stdout, without_times(plain.stderr))
+        compilation = run.summary["compilation"]
+        assert 0 < compilation["recompile_ns"] < compilation["total_ns"]
+        assert 0 < compilation["recompiles"] < compilation["compiles"]
+        assert run.calls()["fast"] == 1
+        assert run.calls()["Pregraph bytecode"] >= 3  # guarded by `_is_profiler_enabled`
+    assert "Ops outside compilation" in shell.run("pprof-summary", "trace.json").stdout
+
+
+def test_inductor(shell):
+    shell.environment["TORCHINDUCTOR_CACHE_DIR"] = str(BUILDS / "inductor")
+    run = shell.profile(PROGRAM, "-q", "--shapes", "--stacks", arguments=["inductor"])
+    plain = shell.run("python", "program.py", "inductor")
+    assert (run.stdout, without_times(run.stderr)) == (plain.stdout, without_times(plain.stderr))
+    names = [event["name"] for event in run.events]
+    assert sum(name.startswith("## Call CompiledFxGraph") for name in names) >= 3
+    assert sum(name.startswith("Torch-Compiled Region") for name in names) >= 3
