@@ -1,6 +1,6 @@
 """What profiling costs on small_ops.py, side by side with torch.profiler.
 
-Usage: python benchmarks/overhead.py [whole] [step] [memory]
+Usage: python benchmarks/overhead.py [whole] [step] [detail] [memory]
 """
 
 import importlib.util
@@ -41,7 +41,6 @@ def whole_process(folder: Path) -> None:
 
 
 def step_time(folder: Path) -> None:
-    """The contenders take turns of a few steps on one core, so that a slow spell falls on all alike."""
     server = HERE / "step_server.py"
     contenders = {
         "bare": ([sys.executable, server], ""),
@@ -57,20 +56,43 @@ def step_time(folder: Path) -> None:
         ),
         "step time under torch.profiler": ([sys.executable, server, "torch"], ""),
     }
-    ratios: dict[str, list[float]] = {label: [] for label in contenders}
-    # A process keeps its luck in memory layout for life, so each round starts new ones.
-    for _ in range(5):
-        processes = {label: _start(command, folder) for label, (command, _) in contenders.items()}
-        for process in processes.values():
-            _take_steps(process, 20)
-        turns = [
-            {label: _take_steps(process, _TURN) for label, process in processes.items()} for _ in range(80)
-        ]
-        for label, process in processes.items():
-            process.communicate()
-            ratios[label].append(sum(turn[label] for turn in turns) / sum(turn["bare"] for turn in turns))
+    ratios = _step_ratios({label: command for label, (command, _) in contenders.items()}, folder, 5, 80)
     for label, (_, goal) in list(contenders.items())[1:]:
         report(label, ratios[label], "x", goal, digits=3)
+
+
+def detail(folder: Path) -> None:
+    server = HERE / "step_server.py"
+    options = {"--shapes": "record_shapes", "--stacks": "with_stack"}
+    commands = {"bare": [sys.executable, server]}
+    for flag, option in options.items():
+        commands[flag] = [*PPROF_RUN, "-o", os.devnull, flag, server]
+        commands[option] = [sys.executable, server, "torch", option]
+    ratios = _step_ratios(commands, folder, 3, 30)
+    for flag, option in options.items():
+        report(f"step time with {flag}", ratios[flag], "x")
+        report(f"  under torch.profiler with {option}", ratios[option], "x")
+        shares = [
+            100 * (ours - 1) / (torchs - 1) for ours, torchs in zip(ratios[flag], ratios[option], strict=True)
+        ]
+        report("  what we add, of what it adds", shares, "%", "goal: 60% or less", digits=0)
+
+
+def _step_ratios(
+    commands: dict[str, list[object]], folder: Path, rounds: int, turns: int
+) -> dict[str, list[float]]:
+    """The contenders take turns of a few steps on one core, so that a slow spell falls on all alike."""
+    ratios: dict[str, list[float]] = {label: [] for label in commands}
+    # A process keeps its luck in memory layout for life, so each round starts new ones.
+    for _ in range(rounds):
+        processes = {label: _start(command, folder) for label, command in commands.items()}
+        for process in processes.values():
+            _take_steps(process, 20)
+        times = [{label: _take_steps(each, _TURN) for label, each in processes.items()} for _ in range(turns)]
+        for label, process in processes.items():
+            process.communicate()
+            ratios[label].append(sum(turn[label] for turn in times) / sum(turn["bare"] for turn in times))
+    return ratios
 
 
 def _empty_callback(folder: Path) -> Path:
@@ -119,7 +141,7 @@ def memory(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"whole": whole_process, "step": step_time, "memory": memory}
+    parts = {"whole": whole_process, "step": step_time, "detail": detail, "memory": memory}
     if not WORKLOAD.exists():
         sys.exit(f"The workload is absent: {WORKLOAD}")
     with tempfile.TemporaryDirectory() as scratch:

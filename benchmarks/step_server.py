@@ -1,6 +1,6 @@
 """For each line of input, takes that many steps of small_ops.py and prints their time.
 
-With the argument `torch`, it does so under torch.profiler; with a library, under that library's callback.
+With `torch [OPTION]...`, it does so under torch.profiler; with a library, under that library's callback.
 """
 
 import ctypes
@@ -12,8 +12,8 @@ import torch
 from small_ops import make_step
 
 step = make_step()
-if sys.argv[1:] == ["torch"]:
-    torch.profiler.profile().start()
+if sys.argv[1:2] == ["torch"]:
+    torch.profiler.profile(**dict.fromkeys(sys.argv[2:], True)).start()
 elif sys.argv[1:]:
     ctypes.CDLL(sys.argv[1]).start()
 os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])

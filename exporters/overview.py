@@ -1,5 +1,6 @@
 """The lines that open the table: what ran, its steps and its devices."""
 
+import os
 import shlex
 import signal
 from collections import Counter
@@ -88,6 +89,9 @@ def _memory(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "" if position else "Memory", f"{row.device}{owner} peak {size_text(row.peak_bytes)}: {split}"
     for row in summary.memory or ():
         for failure in row.out_of_memory[-1:]:
-            place = " at ".join(filter(None, (failure.op, failure.where))) or "the program"
+            place = (
+                " at ".join(filter(None, (failure.op, os.path.basename(failure.where or ""))))
+                or "the program"
+            )
             times = f" ({len(row.out_of_memory):,} times in all)" if len(row.out_of_memory) > 1 else ""
             yield "No memory", f"{place} asked {row.device} for {size_text(failure.bytes)}{times}"

@@ -5,9 +5,9 @@ from support.made_up import summary_of
 from support.shared import load_in_perfetto, shared
 
 ADAM = """\
-    import contextlib, sys, torch
+    import contextlib, sys, torch, torch.nn as nn
     with torch.profiler.profile(profile_memory=True) if sys.argv[1:] else contextlib.nullcontext() as own:
-        model = torch.nn.Sequential(torch.nn.Linear(100, 200), torch.nn.Tanh(), torch.nn.Linear(200, 50)).double()
+        model = nn.Sequential(nn.Linear(100, 200), nn.Tanh(), nn.Linear(200, 50)).double()
         optimizer = torch.optim.Adam(model.parameters())
         batch = torch.randn(4000, 100, dtype=torch.float64)
         for _ in range(3):
@@ -81,7 +81,10 @@ def test_threads_reused_addresses_in_place_ops_and_a_failure(shell):
         ("6", 1, 5000),
         ("5", 1, 1000),
     ]
-    assert "aten::empty at " in run.stderr
+    assert [(failure["op"], failure["bytes"]) for failure in memory["out_of_memory"]] == [
+        ("aten::empty", 1 << 50)
+    ]
+    assert "aten::empty at program.py:9 asked cpu for" in run.stderr
 
 
 def test_the_programs_own_profiler_still_sees_memory(shell):

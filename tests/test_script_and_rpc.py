@@ -52,11 +52,13 @@ RPC = """
     @torch.jit.script
     def scripted_caller(x):
         with record_function("two_calls"):
-            first, second = rpc.rpc_async("callee", remote_script, (x,)), rpc.rpc_async("callee", remote_script, (x,))
+            first = rpc.rpc_async("callee", remote_script, (x,))
+            second = rpc.rpc_async("callee", remote_script, (x,))
             return first.wait() + second.wait()
 
     def main(rank):
-        options = rpc.TensorPipeRpcBackendOptions(init_method=f"tcp://127.0.0.1:{sys.argv[1]}", _transports=["uv"])
+        meeting = f"tcp://127.0.0.1:{sys.argv[1]}"
+        options = rpc.TensorPipeRpcBackendOptions(init_method=meeting, _transports=["uv"])
         rpc.init_rpc(["caller", "callee"][rank], rank=rank, world_size=2, rpc_backend_options=options)
         if rank == 0:
             with record_function("asks"):
@@ -64,7 +66,8 @@ RPC = """
             try:
                 rpc.rpc_sync("callee", torch.mm, (torch.ones(2), torch.ones(3)))
             except RuntimeError as error:
-                print(os.getpid(), product.sum().item(), scripted_caller(torch.ones(1)).item(), "matrix" in str(error))
+                total = scripted_caller(torch.ones(1))
+                print(os.getpid(), product.sum().item(), total.item(), "matrix" in str(error))
         rpc.shutdown()
 
     if __name__ == "__main__":

@@ -25,7 +25,7 @@ PROGRAM = textwrap.dedent(
             for layer in self.layers:
                 x = layer(x)  # linear
             return torch.cat([x @ x, x], dim=1).mul(0.5)  # the_rest
-    tools = {"profile": lambda: torch.profiler.profile(record_shapes=True), "count": lambda: FlopCounterMode(display=False)}
+    tools = {"profile": lambda: torch.profiler.profile(record_shapes=True), "count": FlopCounterMode}
     with tools.get(sys.argv[-1], contextlib.nullcontext)() as tool:
         net = Net()
         for _ in range(2):
@@ -83,7 +83,7 @@ def test_forward_and_backward_are_linked_as_torch_profiler_links_them(run):
 
 
 def test_flops_equal_the_flop_counters(run):
-    expected = json.loads(Shell(run.folder).run("python", "program.py", "count").stdout)
+    expected = json.loads(Shell(run.folder).run("python", "program.py", "count").stdout.splitlines()[-1])
     found = Counter()
     for row in run.summary["shapes"]:
         if row["flops"]:

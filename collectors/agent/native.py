@@ -71,8 +71,8 @@ class NativeRecorder:
             getattr(self._library, f"pprof_run_{name}").restype = ctypes.c_bool
         self.wait_begins = self._function("wait_begins")  # these two bracket an explicit synchronise call
         self.wait_ends = self._function("wait_ends")
-        self.open_scope = self._function("open_scope", text, number, returns=address)
-        self.close_scope = self._function("close_scope", address)
+        scope_function = self._function("scope_function", ctypes.c_bool, returns=ctypes.py_object)
+        self.open_scope, self.close_scope = scope_function(False), scope_function(True)
         self.report_event = self._function("report_event", text, number, number, text, number)
         self.set_paused = self._function("set_paused", ctypes.c_bool)
         self.watch_memory = self._function("watch_memory")

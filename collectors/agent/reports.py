@@ -1,6 +1,7 @@
 """The agent's side of what a program reports through `pprof_run`. An installed copy calls these methods."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from . import torch_private
@@ -14,20 +15,16 @@ class Reports:
         self._recorder = recorder
         self._paused = False
         self._lost_a_handle = False
+        self.open_scope: Callable[[str, int], Any] = recorder.open_scope if recorder else self._open_torchs
+        self.close_scope: Callable[[Any], None] = (
+            recorder.close_scope if recorder else torch_private.close_user_scope
+        )
 
-    def open_scope(self, name: str, debug_handle: int) -> Any:
-        if self._recorder:
-            return self._recorder.open_scope(as_text(name), int(debug_handle))
+    def _open_torchs(self, name: str, debug_handle: int) -> Any:
         if debug_handle != -1 and not self._lost_a_handle:
             self._lost_a_handle = True
             self._log.notice("Scopes have no debug handles: only the native recorder keeps them.")
         return torch_private.open_user_scope(as_text(name).decode())
-
-    def close_scope(self, opened: Any) -> None:
-        if self._recorder:
-            self._recorder.close_scope(opened)
-        else:
-            torch_private.close_user_scope(opened)
 
     def end_step(self) -> None:
         self._log.write("step", tid=threading.get_native_id())

@@ -28,7 +28,7 @@ namespace pprof_run {
   }
 }
 
-inline const PythonStack& stack_of(Thread& thread) {
+[[gnu::noinline]] inline const PythonStack& stack_of(Thread& thread) {
   if (!thread.stacks) thread.stacks = std::make_shared<PythonStacks>();
   return thread.stacks->own();
 }

@@ -19,7 +19,7 @@ namespace {
 
 // Without `kDetailed`, there is no `top`, `--shapes` or `--stacks` to check for.
 template <bool kDetailed>
-std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) {
+[[gnu::flatten]] std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) {
   Spool* spool = writable_spool();
   if (spool == nullptr || paused.load(std::memory_order_relaxed)) return nullptr;
   try {
@@ -51,7 +51,7 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function
   }
 }
 
-void on_end(const at::RecordFunction&, at::ObserverContext* context) noexcept {
+[[gnu::flatten]] void on_end(const at::RecordFunction&, at::ObserverContext* context) noexcept {
   if (context == nullptr) return;
   auto& event = static_cast<OpenEvent&>(*context);
   // A range can be closed only on the thread that opened it.

@@ -4,19 +4,46 @@
 #include <ATen/record_function.h>
 
 #include "profiler_state.h"
+#include "python_api.h"
 #include "shim.h"
 #include "state.h"
 
-PPROF_RUN_EXPORT void* pprof_run_open_scope(const char* name, int64_t debug_handle) noexcept {
+namespace pprof_run {
+
+// These two are Python functions, as a call through ctypes would cost more than all the rest of a scope.
+inline void* open_scope(void*, void* const* arguments, ssize_t) {
   auto* scope = new (std::nothrow) at::RecordFunction(at::RecordScope::USER_SCOPE);
   if (scope != nullptr && scope->isActive()) {
-    scope->setDebugHandle(debug_handle);
-    scope->before(name, c10::ArrayRef<const c10::IValue>());
+    const char* name = PyUnicode_AsUTF8AndSize(arguments[0], nullptr);
+    if (name == nullptr) PyErr_Clear();
+    void* spelled = name == nullptr ? PyObject_ASCII(arguments[0]) : nullptr;  // what is not text
+    const std::string other = name == nullptr ? text_of(spelled) : "";
+    Py_DecRef(spelled);
+    scope->setDebugHandle(PyLong_AsLongLong(arguments[1]));  // -1 if it is no number
+    PyErr_Clear();
+    scope->before(name != nullptr ? name : other.c_str(), c10::ArrayRef<const c10::IValue>());
   }
-  return scope;
+  return PyLong_FromVoidPtr(scope);
 }
 
-PPROF_RUN_EXPORT void pprof_run_close_scope(void* scope) noexcept { delete static_cast<at::RecordFunction*>(scope); }
+inline void* close_scope(void*, void* const* arguments, ssize_t) {
+  delete static_cast<at::RecordFunction*>(PyLong_AsVoidPtr(arguments[0]));
+  return PyLong_FromVoidPtr(nullptr);
+}
+
+}  // namespace pprof_run
+
+PPROF_RUN_EXPORT void* pprof_run_scope_function(bool closing) noexcept {
+  constexpr int kFastCall = 0x80;
+  static struct {
+    const char* name;
+    decltype(&pprof_run::open_scope) function;
+    int flags;
+    const char* documentation;
+  } methods[] = {{"open_scope", pprof_run::open_scope, kFastCall, nullptr},
+                 {"close_scope", pprof_run::close_scope, kFastCall, nullptr}};
+  return PyCFunction_NewEx(&methods[closing], nullptr, nullptr);
+}
 
 PPROF_RUN_EXPORT void pprof_run_report_event(const char* name, int64_t start_ns, int64_t end_ns, const char* backend,
                                              int64_t debug_handle) noexcept {

@@ -58,7 +58,7 @@ class Thread {
 
   // The stream, or a new one if its table of names is full.
   Stream& fresh_stream() {
-    if (stream->names_full()) [[unlikely]] stream.emplace(*spool);
+    if (stream->names_full()) [[unlikely]] renew_stream();
     return *stream;
   }
 
@@ -73,20 +73,25 @@ class Thread {
     return event;
   }
 
+  [[gnu::noinline]] void renew_stream() { stream.emplace(*spool); }
+
   void take_back(OpenEvent* event) { event->next_spare = std::exchange(spares_, event); }
 
+  // What every event touches comes first, on one cache line.
   Spool* const spool;
   bool marking = false;
-  // Shared, because an op may end on another thread, after this one has gone.
-  const std::shared_ptr<std::atomic<bool>> inside_op = std::make_shared<std::atomic<bool>>(false);
-  std::shared_ptr<DeviceWatch> watch;
-  std::shared_ptr<PythonStacks> stacks;
-  std::optional<Stream> stream;
 
  private:
   uintptr_t stack_bottom_ = 0;
   size_t stack_bytes_ = 0;
   OpenEvent* spares_ = nullptr;
+
+ public:
+  // Shared, because an op may end on another thread, after this one has gone.
+  const std::shared_ptr<std::atomic<bool>> inside_op = std::make_shared<std::atomic<bool>>(false);
+  std::shared_ptr<DeviceWatch> watch;
+  std::shared_ptr<PythonStacks> stacks;
+  std::optional<Stream> stream;
 };
 
 inline void OpenEvent::operator delete(OpenEvent* event, std::destroying_delete_t) {
