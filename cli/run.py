@@ -1,22 +1,19 @@
 """The `pprof-run` command."""
 
-import contextlib
-import importlib
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import click
 
-from pprof_run.cli.outputs import Output, check_outputs, output_path, parse_exports, write_outputs
-from pprof_run.cli.terminal import exit_on_error, progress, say
+from pprof_run.cli.delivery import deliver, preload
+from pprof_run.cli.outputs import Output, check_outputs, output_path, parse_exports
+from pprof_run.cli.terminal import exit_on_error, progress
 from pprof_run.collectors import signals
 from pprof_run.collectors.launch import create_spool, run_target
 from pprof_run.collectors.settings import COLLECTORS, RANGES, make_settings
 from pprof_run.collectors.target import Target, resolve_target
-from pprof_run.exporters.registry import find_exporter
-from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, PprofRunError
+from pprof_run.model.errors import PprofRunError
 
 
 class _RunCommand(click.Command):
@@ -128,11 +125,11 @@ def main(
         try:
             if collector == "native" and settings.ops:
                 _require_recorder(target, spool)
-            status = run_target(target.command, settings, spool, progress, meanwhile=_preload)
+            status = run_target(target.command, settings, spool, progress, meanwhile=preload)
         except (PprofRunError, KeyboardInterrupt):
             shutil.rmtree(spool, ignore_errors=True)
             raise
-    succeeded = _deliver(spool, outputs, quiet)
+    succeeded = deliver(spool, outputs, quiet)
     signals.end_like(status or (0 if succeeded else 1))
 
 
@@ -148,66 +145,3 @@ def _require_recorder(target: Target, spool: Path) -> None:
         raise build.BuildFailed(
             f"the native recorder cannot be built: {error}. Try --collector auto."
         ) from error
-
-
-def _preload() -> None:
-    """Imports what the export needs while the target runs."""
-    for module in (
-        "xopen",
-        "pprof_run.readers.spool",
-        "pprof_run.exporters.chrome",
-        "pprof_run.exporters.table",
-    ):
-        importlib.import_module(module)
-
-
-def _deliver(spool: Path, outputs: list[Output], quiet: bool) -> bool:
-    """Whatever goes wrong here, the target's exit status and the recording must both survive it."""
-    try:
-        signals.allow_interrupt()
-        succeeded = _export(spool, outputs, quiet)
-    except NothingRecorded as error:
-        say(str(error))
-        shutil.rmtree(spool, ignore_errors=True)
-        return not isinstance(error, CollectorUnavailable)
-    except (Exception, KeyboardInterrupt) as error:
-        say(str(error) if isinstance(error, PprofRunError) else f"the export stopped ({error!r}).")
-        succeeded = False
-    if succeeded:
-        shutil.rmtree(spool, ignore_errors=True)
-    elif spool.exists():
-        say(f"the recording is kept. Try: pprof-summary {shlex.quote(str(spool))} --export chrome=PATH")
-    return succeeded
-
-
-def _changed_since(path: Path, time_ns: int | None) -> bool:
-    return path.is_file() and path.parent != Path("/dev") and path.stat().st_mtime_ns > (time_ns or 0)
-
-
-def _export(spool: Path, outputs: list[Output], quiet: bool) -> bool:
-    from pprof_run.exporters.report import Report
-    from pprof_run.readers.spool import read_spool
-
-    with progress("Reading the recording"):
-        report = Report(read_spool(spool))
-    programs_own = [
-        each.path for each in outputs if each.path and _changed_since(each.path, report.trace.run.start_ns)
-    ]
-    written = write_outputs(report, outputs)
-    for path in programs_own:
-        say(f"{path} was written during the run, perhaps by the program. That file is now {path}.old.")
-    with progress("Summarising"):
-        notices = report.summary.notices
-    is_whole = written == outputs and not any(str(spool) in notice for notice in report.trace.run.notices)
-    if quiet:
-        for notice in notices:
-            say(notice)
-        return is_whole
-    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as standard_error:
-        standard_error.write(b"\n")
-        find_exporter("table").write(report, standard_error)
-        standard_error.write(b"\n")
-    if paths := [str(output.path) for output in written if output.path]:
-        viewer = " (the timeline opens at ui.perfetto.dev)" if outputs[0] in written else ""
-        say(f"wrote {', '.join(paths)}{viewer}")
-    return is_whole

@@ -17,11 +17,4 @@ def note_parameters(note_address: Callable[[int], None]) -> None:
                 with contextlib.suppress(RuntimeError), torch._C.DisableTorchFunction():
                     note_address(tensor.untyped_storage().data_ptr())
 
-    def of_module(module: Any) -> None:
-        note(module._parameters.values())
-
-    torch_private.after_method(torch.nn.Module, "register_parameter", of_module)
-    torch_private.after_method(torch.nn.Module, "_apply", of_module)  # `.to()` and its like
-    torch_private.after_method(
-        torch.optim.Optimizer, "add_param_group", lambda optimizer: note(optimizer.param_groups[-1]["params"])
-    )
+    torch_private.on_new_parameters(note)

@@ -9,6 +9,7 @@ from . import torch_private
 from .log import ProcessLog
 from .native import NativeRecorder
 from .reports import Reports
+from .wrapping import around_call
 
 
 def show_calls(log: ProcessLog, reports: Reports, recorder: NativeRecorder | None) -> None:
@@ -28,14 +29,12 @@ def show_calls(log: ProcessLog, reports: Reports, recorder: NativeRecorder | Non
             reports.close_scope(opened)
 
     with log.guard("follow RPCs"):
-        torch_private.around_call(api, "_invoke_rpc", sending, sent)
+        around_call(api, "_invoke_rpc", sending, sent)
         if recorder:
             recorder.learn_rpc(*torch_private.rpc_key_manager())
             enter, leave = recorder.enter_script, recorder.leave_script
             for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
-                torch_private.around_call(
-                    scripted, "__call__", lambda *_: enter(), lambda guard, _: leave(guard)
-                )
+                around_call(scripted, "__call__", lambda *_: enter(), lambda guard, _: leave(guard))
 
 
 def _name(api: Any, to: Any, function: Any, mode: Any) -> str:

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import CodeType, FunctionType, MethodDescriptorType
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 from torch._C import _autograd, _profiler
 
 from . import libc
+from .wrapping import wrap
 
 PRIVATE_USE = "privateuse1"
 _ACTIVITIES = {"cuda": "CUDA", "xpu": "XPU", "mtia": "MTIA", "hpu": "HPU", PRIVATE_USE: "PrivateUse1"}
@@ -43,7 +44,7 @@ def on_device_init(device: str, callback: Callable[[], None]) -> None:
     if hasattr(module, "_lazy_call"):
         module._lazy_call(callback)
     elif hasattr(module, "_lazy_init") and not getattr(module, "is_initialized", bool)():
-        _wrap(module, "_lazy_init", after=functools.cache(callback))
+        wrap(module, "_lazy_init", after=functools.cache(callback))
     else:
         callback()
 
@@ -59,57 +60,11 @@ def synchronize(device: str) -> None:
         module.synchronize()
 
 
-def _replace(owner: object, name: str, wrapper: Any) -> None:
-    original = getattr(owner, name)
-    functools.update_wrapper(wrapper, original)
-    if isinstance(original, FunctionType):
-        # torch.compile decides what to trace by a function's file, and by its name in its own module.
-        code = original.__code__
-        wrapper.__code__ = wrapper.__code__.replace(co_filename=code.co_filename, co_name=code.co_name)
-        home = sys.modules.get(original.__module__)
-        if getattr(home, name, None) is original:
-            setattr(home, name, wrapper)
-    setattr(owner, name, wrapper)
-
-
-def _wrap(
-    owner: object,
-    name: str,
-    before: Callable[[], None] = lambda: None,
-    after: Callable[..., None] = lambda: None,
-    passed_on: int = 0,
-) -> None:
-    """`after` gets the first `passed_on` arguments."""
-    original = getattr(owner, name, None)
-    if original is None:
-        return
-    is_tracing = torch.compiler.is_dynamo_compiling
-
-    def wrapper(*arguments: object, **keywords: object) -> object:
-        if is_tracing():
-            return original(*arguments, **keywords)
-        before()
-        try:
-            result = original(*arguments, **keywords)
-        except BaseException as error:
-            # Leaves this frame out of the program's traceback.
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            raise
-        after(*arguments[:passed_on])
-        return result
-
-    _replace(owner, name, wrapper)
-
-
-def after_method(owner: type, name: str, callback: Callable[[Any], None]) -> None:
-    _wrap(owner, name, after=callback, passed_on=1)
-
-
 def announce_profiling() -> None:
     """torch.compile marks its phases, graphs and kernels only while this flag is set."""
     profiler = torch.autograd.profiler
     profiler._run_on_profiler_start()
-    _wrap(profiler, "_run_on_profiler_stop", after=profiler._run_on_profiler_start)
+    wrap(profiler, "_run_on_profiler_stop", after=profiler._run_on_profiler_start)
 
 
 def fast_range_functions() -> list[int]:
@@ -127,6 +82,18 @@ def fast_range_functions() -> list[int]:
     return places
 
 
+def on_new_parameters(callback: Callable[[Iterable[Any]], None]) -> None:
+    """Calls back with tensors that have become parameters, or have moved."""
+    for name in ("register_parameter", "_apply"):  # the second is behind `.to()` and its like
+        wrap(torch.nn.Module, name, after=lambda module: callback(module._parameters.values()), passed_on=1)
+    wrap(
+        torch.optim.Optimizer,
+        "add_param_group",
+        after=lambda optimizer: callback(optimizer.param_groups[-1]["params"]),
+        passed_on=1,
+    )
+
+
 def module_call_code() -> CodeType:
     code: CodeType = torch.nn.Module.__call__.__code__
     return code
@@ -141,25 +108,25 @@ def close_user_scope(opened: object) -> None:
 
 
 def on_device_module_registered(callback: Callable[[], None]) -> None:
-    _wrap(torch, "_register_device_module", after=callback)
+    wrap(torch, "_register_device_module", after=callback)
 
 
 def around_explicit_waits(module: object, before: Callable[[], None], after: Callable[[], None]) -> None:
     """The calls of a device's module that block without being ops."""
     for name in ("synchronize", "empty_cache"):
-        _wrap(module, name, before, after)
+        wrap(module, name, before, after)
     for name in ("Stream", "Event"):
         # torch's generic ones are C types, which take no new attribute.
         if isinstance(getattr(getattr(module, name, None), "synchronize", None), FunctionType):
-            _wrap(getattr(module, name), "synchronize", before, after)
+            wrap(getattr(module, name), "synchronize", before, after)
 
 
 def around_programs_profiler(before: Callable[[], None], after: Callable[[], None]) -> None:
     for module in (torch.autograd, torch.autograd.profiler, vars(torch.autograd).get("profiler_legacy")):
         for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
-            _wrap(module, name, before=before)
+            wrap(module, name, before=before)
         for name in ("_disable_profiler", "_disable_profiler_legacy"):
-            _wrap(module, name, after=after)
+            wrap(module, name, after=after)
 
 
 def _library() -> ctypes.CDLL:
@@ -174,26 +141,7 @@ def rpc_key_manager() -> tuple[int, ctypes.c_void_p]:
 
 
 def once_rpc_starts(callback: Callable[[], None]) -> None:
-    _wrap(sys.modules.get("torch.distributed.rpc"), "_init_rpc_backend", after=functools.cache(callback))
-
-
-def around_call(
-    owner: object, name: str, enter: Callable[..., Any], leave: Callable[[Any, Any], None]
-) -> None:
-    """`enter` gets the call's arguments. `leave` gets what `enter` returned, and the result or None."""
-    original = getattr(owner, name)
-
-    def wrapper(*arguments: object, **keywords: object) -> object:
-        entered, result = enter(*arguments), None
-        try:
-            return (result := original(*arguments, **keywords))
-        except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            raise
-        finally:
-            leave(entered, result)
-
-    _replace(owner, name, wrapper)
+    wrap(sys.modules.get("torch.distributed.rpc"), "_init_rpc_backend", after=functools.cache(callback))
 
 
 @functools.cache

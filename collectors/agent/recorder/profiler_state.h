@@ -47,7 +47,9 @@ inline std::shared_ptr<State>* memory_state = nullptr;  // says "disabled", so t
 inline std::shared_ptr<State>* passing_state = nullptr;  // in place only for the length of certain calls
 inline std::atomic<bool> programs_turn{false};
 
-inline c10::DebugInfoBase* current_state() { return c10::ThreadLocalDebugInfo::get(c10::DebugInfoKind::PROFILER_STATE); }
+inline c10::DebugInfoBase* current_state() {
+  return c10::ThreadLocalDebugInfo::get(c10::DebugInfoKind::PROFILER_STATE);
+}
 
 inline bool has_our_state() { return dynamic_cast<State*>(current_state()) != nullptr; }
 

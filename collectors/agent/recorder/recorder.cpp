@@ -104,7 +104,8 @@ PPROF_RUN_EXPORT int pprof_run_start(const char* folder, const pprof_run::Option
   }
 }
 
-PPROF_RUN_EXPORT void pprof_run_set_frame_layout(const pprof_run::FrameLayout* layout, const void* module_call) noexcept {
+PPROF_RUN_EXPORT void pprof_run_set_frame_layout(const pprof_run::FrameLayout* layout,
+                                                 const void* module_call) noexcept {
   pprof_run::frame_layout = *layout;
   pprof_run::module_call_code = module_call;
 }

@@ -59,12 +59,16 @@ inline std::string describe(c10::ArrayRef<const c10::IValue> inputs) {
     for (const auto& element : elements) text += (text.size() > 1 ? "," : "") + text_of(element);
     return text + "]";
   };
-  const auto numbers = [&](at::IntArrayRef values) { return list(values, [](int64_t n) { return std::to_string(n); }); };
+  const auto numbers = [&](at::IntArrayRef values) {
+    return list(values, [](int64_t number) { return std::to_string(number); });
+  };
   const auto is_scalars = [](const c10::IValue& value) {
     return value.isList() && !value.isTensorList() && std::ranges::all_of(value.toListRef(), is_plain_scalar);
   };
   const auto extents = [&](at::IntArrayRef (*of)(const at::Tensor&)) {
-    const auto of_tensor = [&](const c10::IValue& value) { return value.isTensor() ? numbers(of(value.toTensor())) : "[]"; };
+    const auto of_tensor = [&](const c10::IValue& value) {
+      return value.isTensor() ? numbers(of(value.toTensor())) : "[]";
+    };
     return list(inputs, [&](const c10::IValue& input) {
       return input.isTensorList() ? list(input.toListRef(), of_tensor) : of_tensor(input);
     });
