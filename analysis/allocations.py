@@ -61,12 +61,29 @@ def find_allocations(timeline: Timeline, attribution: Attribution) -> Allocation
     same = (address[order[1:]] == address[order[:-1]]) & (device[order[1:]] == device[order[:-1]])
     ended_by = np.full(len(rows), NONE)
     ended_by[order[:-1][same]] = order[1:][same]
+    total = _with_mappings(device, size, total, failed, ended_by)
     root = attribution.root_of(
         enclosing(tree.intervals, tree.parent, Intervals(events.lane[rows], time, time))
     )
     devices = [(pid, _device_name(timeline, kind, number)) for pid, kind, number in keys]
     category = _categories(timeline, attribution, rows, root, ended_by)
     return Allocations(devices, device, time, size, total, failed, ended_by, root, category)
+
+
+def _with_mappings(device: Ints, size: Ints, total: Ints, failed: Mask, ended_by: Ints) -> Ints:
+    """torch reports a mapped file or shared memory with a total of 0, and leaves it out of other totals."""
+    mapped = np.flatnonzero((size > 0) & (total == 0) & ~failed)
+    unmapped = mapped[ended_by[mapped] != NONE]
+    change = np.zeros(len(size), np.int64)
+    change[mapped] = size[mapped]
+    change[ended_by[unmapped]] -= size[unmapped]
+    has_total = (total > 0) | ~np.isin(np.arange(len(size)), np.append(mapped, ended_by[unmapped]))
+    total = total.copy()
+    for each in np.unique(device[mapped]):
+        events = np.flatnonzero(device == each)
+        last_stated = np.maximum.accumulate(np.where(has_total[events], np.arange(len(events)), 0))
+        total[events] = total[events][last_stated] + np.cumsum(change[events])
+    return total
 
 
 def _device_name(timeline: Timeline, kind: int, number: int) -> str:

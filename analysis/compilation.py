@@ -9,7 +9,7 @@ from pprof_run.analysis.rows import Compilation
 from pprof_run.model.columns import NONE, Mask, follow
 from pprof_run.model.trace import Trace
 
-_PHASE = re.compile(r"dynamo$|.*\(dynamo_timed\)$|\S+_data: .*compile_id=")
+_PHASE = re.compile(r"(dynamo|entire_\w+_compile|compile_file)$|.*\(dynamo_timed\)$|\S+_data: .*compile_id=")
 _FRAME = re.compile(r"dynamo$|_compile\.(<locals>\.)?compile_inner")
 # A frame's number, and how often it was compiled before.
 _COMPILE_ID = re.compile(r"(?:.*compile_id=|Torch-Compiled Region: )\S*?\d+/(\d+)")

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from pprof_run.model.columns import NONE, Ints, Mask, follow, sum_by
+from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order, sum_by
 from pprof_run.model.kinds import HOST_RANGES, Kind
 from pprof_run.model.nesting import Intervals, crossed, enclosing, parents, subtree_ends
 from pprof_run.model.trace import Events
@@ -72,3 +72,12 @@ class HostTree:
 
     def names(self, nodes: Ints) -> Ints:
         return follow(self._events.name, follow(self.rows, nodes))
+
+    def inside_namesake(self, groups: Ints) -> Mask:
+        """A node is inside one of its own group if an earlier member's subtree reaches past it."""
+        order = stable_order(groups)
+        offset = groups[order].astype(np.int64) * (len(groups) + 1)
+        reach = np.maximum.accumulate(offset + self.subtree_end[order])
+        inside = np.zeros(len(groups), bool)
+        inside[order[1:]] = (offset + order)[1:] < reach[:-1]
+        return inside

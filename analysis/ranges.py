@@ -6,12 +6,11 @@ from dataclasses import fields
 import numpy as np
 
 from pprof_run.analysis.attribution import Attribution
-from pprof_run.analysis.host_tree import HostTree
 from pprof_run.analysis.rows import KernelRow, RangeRow, ScopeRow, ThreadRow
 from pprof_run.analysis.steps import PROFILER_STEP
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.model.arguments import values_of
-from pprof_run.model.columns import NONE, Ints, Mask, group, intern, stable_order, sum_by
+from pprof_run.model.columns import NONE, Ints, Mask, group, intern, sum_by
 
 
 def range_rows(
@@ -23,7 +22,7 @@ def range_rows(
     name = shared[trace.events.name[tree.rows]]
     backends, backend = _backends(timeline)
     examples, groups = group(name, tree.is_op.astype(np.int8), backend)
-    counts_time = ~_inside_namesake(tree, groups)
+    counts_time = ~tree.inside_namesake(groups)
 
     def sums(values: Ints) -> list[int]:
         totals: list[int] = sum_by(groups, values * counted, len(examples)).tolist()
@@ -118,13 +117,3 @@ def _autograd_times(timeline: Timeline) -> Ints:
             running[launched_at.searchsorted(end[scopes])] - running[launched_at.searchsorted(start[scopes])]
         )
     return times
-
-
-def _inside_namesake(tree: HostTree, groups: Ints) -> Mask:
-    """A node is inside one of its own group if an earlier member's subtree reaches past it."""
-    order = stable_order(groups)
-    offset = groups[order].astype(np.int64) * (len(groups) + 1)
-    reach = np.maximum.accumulate(offset + tree.subtree_end[order])
-    inside = np.zeros(len(groups), bool)
-    inside[order[1:]] = (offset + order)[1:] < reach[:-1]
-    return inside

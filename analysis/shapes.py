@@ -22,11 +22,15 @@ def shape_rows(timeline: Timeline) -> list[ShapeRow] | None:
     inputs, given = intern(texts_of(("Input Dims", "Input dims", "Input type", "Concrete Inputs"), objects))
     name = trace.events.name[tree.rows[nodes]]
     examples, groups = group(name, given[position])
-    duration, device = (
-        tree.intervals.end - tree.intervals.start,
-        tree.with_descendants(timeline.device_self_ns),
+    duration = (
+        tree.intervals.end
+        - tree.intervals.start
+        - tree.with_descendants(timeline.self_ns * timeline.compiling)
     )
-    columns = np.ones(len(tree.rows), np.int64), duration, timeline.self_ns, device
+    device = tree.with_descendants(timeline.device_self_ns)
+    # Under a dispatch mode, an op is entered again from within itself, and works only once.
+    works = (~tree.inside_namesake(trace.events.name[tree.rows])).astype(np.int64)
+    columns = np.ones_like(works), duration * works, timeline.self_ns, device * works, works
     sums = np.stack([sum_by(groups, column[nodes], len(examples)) for column in columns], axis=1).tolist()
 
     # Calls that differ only in a scalar share a row, though their FLOPs may differ.
@@ -38,7 +42,7 @@ def shape_rows(timeline: Timeline) -> list[ShapeRow] | None:
         )
         if (dims := dims or old_dims) is not None:
             key = op, json.dumps(dims), ", ".join(map(str, types or ()))
-            added = [*figures, figures[0] * (flops_of(op, dims, concrete) or 0)]
+            added = [*figures[:-1], figures[-1] * (flops_of(op, dims, concrete) or 0)]
             totals[key] = [a + b for a, b in zip(totals.get(key, [0] * 5), added, strict=True)]
     rows = [
         ShapeRow(

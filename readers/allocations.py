@@ -20,6 +20,12 @@ def recorded_allocations(streams: Streams, process: Process) -> Trace:
     # A mark is for whichever tensor had that address at the time.
     marked = latest_unordered(address, ticks, parameters.ticks[1], parameters.ticks[0])
     is_parameter = np.isin(np.arange(len(size)), marked[marked != NONE]) & (size > 0)
+    # A checkpoint is mapped whole, and its parameters lie within it. Mappings are in no total.
+    for at in np.flatnonzero((size > allocated) & (address != 0)) if len(parameters.tid) else ():
+        when, where = parameters.ticks
+        is_parameter[at] |= (
+            (where >= address[at]) & (where < address[at] + size[at]) & (when >= ticks[at])
+        ).any()
     columns = (
         notes.value[0],
         notes.value[1] - 1,

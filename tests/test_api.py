@@ -86,3 +86,26 @@ def test_a_backend_in_cpp_reports_from_any_thread(sim_shell, flags):
     assert run.stdout == "['fused_block']\n"
     assert run.summary["backends"] == [{"name": "sim_compiler", "calls": 3, "total_ns": 43_000}]
     assert sorted(event.get("args", {}).get("Debug handle", -1) for event in run.events) == [-1, -1, 5, 99]
+
+
+def test_the_decorator_keeps_a_functions_nature(shell):
+    source = """
+        import asyncio, inspect, torch, pprof_run
+        class Net(torch.nn.Module):
+            @pprof_run.scope("forward")
+            def forward(self, x):
+                return torch.relu(x)
+        @pprof_run.scope("coroutine")
+        async def slow():
+            await asyncio.sleep(0.05)
+            return 1
+        @pprof_run.scope("generator")
+        def count():
+            yield from range(2)
+        print(torch.jit.script(Net())(torch.ones(1)).item(), asyncio.run(slow()), list(count()))
+        print(inspect.iscoroutinefunction(slow), inspect.isgeneratorfunction(count))
+    """
+    run = shell.profile(source)
+    assert run.stdout == "1.0 1 [0, 1]\nTrue True\n"
+    assert run.rows("scopes")["coroutine"]["total_ns"] >= 49e6
+    assert run.calls("scopes")["generator"] == 1

@@ -21,6 +21,7 @@ PROGRAM = """
 
     @torch.compile(backend=sys.argv[1], fullgraph=True)
     def whole(x):
+        pprof_run.pause(), pprof_run.resume(), pprof_run.step(), pprof_run.report_event("event", 0, 1)
         with pprof_run.scope("no break"):
             return helper(x).sin()
 
@@ -28,6 +29,9 @@ PROGRAM = """
         breaks(torch.ones(rows, 4)).backward()
     for _ in range(3):
         whole(torch.ones(2))
+    for function in (lambda x: x + 1, lambda x: x + 2, lambda x: x + 3):
+        torch.compile(pprof_run.scope("each")(function), backend="eager")(torch.ones(1))
+    torch.compile(lambda x: torch.nn.LayerNorm(3)(x), backend="eager")(torch.ones(3))
     with torch._C._profiler._RecordFunctionFast("fast"):
         pass
     print({key: dict(counters[key]) for key in ("stats", "frames")}, sorted(counters["graph_break"].values()))

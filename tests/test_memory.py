@@ -110,3 +110,20 @@ def test_a_real_traces_peak_includes_what_was_there_before():
     )
     assert on_gpu["at_peak"]["unknown"] > 4e9
     assert on_gpu["at_peak"]["activations"] > 0
+
+
+def test_a_mapped_checkpoint_is_in_the_peak_as_parameters(shell):
+    source = """
+        import os, torch
+        torch.save(torch.nn.Linear(500, 500).state_dict(), "weights.pt")
+        model = torch.nn.Linear(500, 500, device="meta")
+        model.load_state_dict(torch.load("weights.pt", mmap=True), assign=True)
+        batch = torch.empty(5_000_000, dtype=torch.uint8)
+        print(os.path.getsize("weights.pt"))
+    """
+    run = shell.profile(source, "--memory")
+    (memory,) = run.summary["memory"]
+    assert (memory["at_peak"]["parameters"], memory["peak_bytes"]) == (
+        int(run.stdout),
+        int(run.stdout) + 5_000_000,
+    )

@@ -14,7 +14,7 @@ PROGRAM = textwrap.dedent(
     """\
     import contextlib, sys, torch
     from torch import nn
-    from torch.utils.flop_counter import FlopCounterMode
+    from torch.utils import flop_counter; quiet_counter = lambda: flop_counter.FlopCounterMode(display=False)
     class Net(nn.Module):
         def __init__(self):
             super().__init__()
@@ -25,7 +25,7 @@ PROGRAM = textwrap.dedent(
             for layer in self.layers:
                 x = layer(x)  # linear
             return torch.cat([x @ x, x], dim=1).mul(0.5)  # the_rest
-    tools = {"profile": lambda: torch.profiler.profile(record_shapes=True), "count": FlopCounterMode}
+    tools = {"profile": lambda: torch.profiler.profile(record_shapes=True), "count": quiet_counter}
     with tools.get(sys.argv[-1], contextlib.nullcontext)() as tool:
         net = Net()
         for _ in range(2):
@@ -147,6 +147,11 @@ def test_recording_keeps_no_tensor_alive_and_takes_any_kind(shell):
         torch.nn.ReLU()(torch.cat([x, x]))
         x.to_sparse().neg(), x.to_sparse_csr().neg(), x.to_mkldnn().relu(), x.to("meta").neg(), x * 1j
         torch.nested.nested_tensor([x, x[:2]]).neg(), torch.vmap(torch.neg)(x)
+        class Opaque(torch.Tensor):
+            __torch_function__ = torch._C._disabled_torch_function_impl
+            known = {torch.ops.aten.neg.default: torch.ones(1)}
+            __torch_dispatch__ = classmethod(lambda cls, op, *_: cls.known[op])
+        torch.neg(torch.Tensor._make_wrapper_subclass(Opaque, (2,), dispatch_sizes_strides_policy="sizes"))
         del x
         print(storage.expired())
     """

@@ -7,7 +7,9 @@ import contextlib
 import functools
 import operator
 import sys
+from _thread import get_ident
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
 
 __all__ = ["pause", "report_event", "resume", "scope", "step"]
@@ -20,8 +22,6 @@ _agent: Any = sys.modules.get("_pprof_run_agent")
 
 
 class _IdleScope:
-    __slots__ = ()
-
     def __enter__(self) -> None:
         pass
 
@@ -33,30 +33,58 @@ class _IdleScope:
 
 
 class _Scope(_IdleScope):
-    __slots__ = ("_debug_handle", "_name", "_open")
-
     def __init__(self, name: str, debug_handle: int) -> None:
         self._name = name
         self._debug_handle = debug_handle
-        self._open: list[object] = []
+        self._open: dict[int, list[object]] = {}  # by thread, as several may share one scope
 
     def __enter__(self) -> None:
         reports = _agent.reports
-        self._open.append(reports and reports.open_scope(self._name, self._debug_handle))
+        opened = reports and reports.open_scope(self._name, self._debug_handle)
+        self._open.setdefault(get_ident(), []).append(opened)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if (opened := self._open.pop()) is not None:
+        # A generator may be resumed on another thread.
+        own = self._open.get(get_ident()) or max(self._open.values(), key=len, default=None)
+        if own and (opened := own.pop()) is not None:
             _agent.reports.close_scope(opened)
 
     def __call__(self, function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-        name, debug_handle = self._name, self._debug_handle
+        wrapper: Any = _in_scope(function, scope, (self._name, self._debug_handle))
+        # torch.compile counts recompiles by code object, and TorchScript finds names in a function's globals.
+        code = wrapper.__code__.replace(co_name=str(getattr(function, "__name__", "in_scope")))
+        wrapper = FunctionType(code, getattr(function, "__globals__", globals()), closure=wrapper.__closure__)
+        wrapper.__prepare_scriptable__ = lambda: function
+        return functools.update_wrapper(wrapper, function)
 
-        @functools.wraps(function)
-        def in_scope(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-            with scope(name, debug_handle):
-                return function(*arguments, **keywords)
 
-        return in_scope
+def _in_scope(_function: Any, _scope: Any, _settings: tuple[str, int]) -> Any:
+    """A wrapper of the same sort as `_function`, which uses no global name."""
+    import inspect  # slow to import, and only decorators need it
+
+    def plain(*arguments: object, **keywords: object) -> object:
+        with _scope(*_settings):
+            return _function(*arguments, **keywords)
+
+    def generator(*arguments: object, **keywords: object) -> Any:
+        with _scope(*_settings):
+            return (yield from _function(*arguments, **keywords))
+
+    async def coroutine(*arguments: object, **keywords: object) -> object:
+        with _scope(*_settings):
+            return await _function(*arguments, **keywords)
+
+    async def stream(*arguments: object, **keywords: object) -> Any:
+        with _scope(*_settings):
+            async for item in _function(*arguments, **keywords):
+                yield item
+
+    sorts = {
+        inspect.isgeneratorfunction: generator,
+        inspect.iscoroutinefunction: coroutine,
+        inspect.isasyncgenfunction: stream,
+    }
+    return next((wrapper for is_sort, wrapper in sorts.items() if is_sort(_function)), plain)
 
 
 _IDLE = _IdleScope()
@@ -103,5 +131,11 @@ def _scope_in_a_graph(name: str, debug_handle: int = -1) -> contextlib.nullconte
     return contextlib.nullcontext()
 
 
-# torch.compile traces this in its place, so a scope changes no graph and costs no check elsewhere.
-scope._torchdynamo_inline = _scope_in_a_graph  # type: ignore[attr-defined]
+def _nothing(*arguments: object, **keywords: object) -> None:
+    pass
+
+
+# torch.compile traces these in their place, so our calls change no graph and cost no check elsewhere.
+vars(scope)["_torchdynamo_inline"] = _scope_in_a_graph
+for _call in (step, report_event, pause, resume):
+    vars(_call)["_torchdynamo_inline"] = _nothing

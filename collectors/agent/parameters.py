@@ -13,8 +13,8 @@ def note_parameters(note_address: Callable[[int], None]) -> None:
     def note(tensors: Iterable[Any]) -> None:
         for tensor in tensors:
             # A subclass may be fake, sharded or not yet made, and asking could run its code.
-            if type(tensor) in (torch.nn.Parameter, torch.Tensor) and not tensor.is_meta:
+            if type(tensor) in (torch.nn.Parameter, torch.Tensor):
                 with contextlib.suppress(RuntimeError), torch._C.DisableTorchFunction():
-                    note_address(tensor.untyped_storage().data_ptr())
+                    note_address(0 if tensor.is_meta else tensor.untyped_storage().data_ptr())
 
     torch_private.on_new_parameters(note)

@@ -30,10 +30,11 @@ class Reports:
         self._log.write("step", tid=threading.get_native_id())
 
     def report_event(self, name: str, start_ns: int, end_ns: int, backend: str, debug_handle: int) -> None:
+        debug_handle = debug_handle if isinstance(debug_handle, int) else -1
         if self._recorder:
-            self._recorder.report_event(as_text(name), start_ns, end_ns, as_text(backend), int(debug_handle))
+            self._recorder.report_event(as_text(name), start_ns, end_ns, as_text(backend), debug_handle)
         elif not self._paused:
-            fields = {"name": str(name), "backend": str(backend), "debug_handle": int(debug_handle)}
+            fields = {"name": str(name), "backend": str(backend), "debug_handle": debug_handle}
             self._log.write("backend_event", start_ns=start_ns, end_ns=end_ns, **fields)
 
     def set_paused(self, paused: bool) -> None:

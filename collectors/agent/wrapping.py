@@ -34,18 +34,27 @@ def wrap(
     if original is None:
         return
     is_tracing = torch.compiler.is_dynamo_compiling
+    set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
 
     def wrapper(*arguments: object, **keywords: object) -> object:
         if is_tracing():
             return original(*arguments, **keywords)
-        before()
+        compiler = set_compiler(None)  # it would compile our callbacks
+        try:
+            before()
+        finally:
+            set_compiler(compiler)
         try:
             result = original(*arguments, **keywords)
         except BaseException as error:
             # Leaves this frame out of the program's traceback.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
-        after(*arguments[:passed_on])
+        compiler = set_compiler(None)
+        try:
+            after(*arguments[:passed_on])
+        finally:
+            set_compiler(compiler)
         return result
 
     _replace(owner, name, wrapper)

@@ -23,7 +23,7 @@ namespace pprof_run {
   if (inputs.empty()) return;
   try {
     stream.note(kShapes, 0, 0, stream.id_of_key(fingerprint(inputs), [&] { return describe(inputs); }));
-  } catch (const c10::Error&) {
+  } catch (const std::exception&) {
     stream.note(kShapes, 0, 0, "\"Input Dims\":null");  // a kind of tensor that will not say
   }
 }

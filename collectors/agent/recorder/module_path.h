@@ -40,9 +40,10 @@ inline std::string describe_modules(const std::vector<void*>& modules) {
     for (size_t outer = paths.size(); outer-- > 0 && path.empty();) {
       if (const std::string rest = path_within(modules[outer], module); !rest.empty()) path = paths[outer] + rest;
     }
-    if (path.empty()) {
+    const bool is_compiled_root = path == "OptimizedModule._orig_mod";  // torch.compile's wrapper hides the class
+    if (path.empty() || is_compiled_root) {
       void* type = PyObject_Type(module);
-      path = (paths.empty() ? "" : paths.back() + ".") + attribute(type, "__name__");
+      path = (paths.empty() || is_compiled_root ? "" : paths.back() + ".") + attribute(type, "__name__");
       Py_DecRef(type);
     }
     text += paths.emplace_back(path) + "\n";

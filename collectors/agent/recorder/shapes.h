@@ -16,12 +16,18 @@ inline bool has_plain_sizes(const at::Tensor& tensor) {
   return tensor.defined() && !tensor.is_nested() && !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
 }
 
+// A subclass would answer in Python, so it is not asked.
 inline at::IntArrayRef sizes_of(const at::Tensor& tensor) {
-  return has_plain_sizes(tensor) ? tensor.sizes() : at::IntArrayRef();
+  if (!has_plain_sizes(tensor)) return {};
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  return impl.is_python_dispatch() ? impl.sizes_default() : impl.sizes();
 }
 
 inline at::IntArrayRef strides_of(const at::Tensor& tensor) {
-  return has_plain_sizes(tensor) && tensor.layout() == at::kStrided ? tensor.strides() : at::IntArrayRef();
+  if (!has_plain_sizes(tensor)) return {};
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (impl.is_python_dispatch()) return impl.strides_default();
+  return impl.layout() == at::kStrided ? impl.strides() : at::IntArrayRef();
 }
 
 inline bool is_plain_scalar(const c10::IValue& value) {
@@ -33,6 +39,7 @@ inline void mix_in(uint64_t& hash, const c10::IValue& value) {
     const at::Tensor& tensor = value.toTensor();
     mix(hash, tensor.defined() ? 100 + static_cast<int>(tensor.scalar_type()) : 1);
     for (const int64_t size : sizes_of(tensor)) mix(hash, size);
+    mix(hash, UINT64_MAX);
     for (const int64_t stride : strides_of(tensor)) mix(hash, stride);
   } else if (value.isList()) {
     mix(hash, 2);
