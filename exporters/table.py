@@ -12,12 +12,12 @@ from pprof_run.exporters.overview import overview
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.short_names import elide, shorten_apart
 from pprof_run.exporters.table_sections import SECTIONS, SYNCS_PER_STEP, Section, syncs_by_place
-from pprof_run.exporters.view import View
 from pprof_run.model.text import duration_text, printable
 
 extension = ".txt"
 
 _WIDTH, _WIDEST = 80, 140
+_SCREEN_LINES = 50
 _NARROWEST_LABEL = 12
 _GAP = "  "
 _ROWS_WITH_BY = 25
@@ -38,45 +38,57 @@ def write(report: Report, file: BinaryIO) -> None:
 
 def _print(report: Report, console: Console) -> None:
     view, summary = report.view, report.summary
-    _print_labelled(
+    head = _labelled(
         console, [(label, elide(text, 2 * console.width)) for label, text in overview(summary)], "bold"
     )
-    screen = _ROWS_WITH_A_DEVICE if summary.devices or summary.syncs else _ROWS_ON_THE_HOST
-    screen = {**screen, **{by: count for by, count in _ROWS_OF_DETAIL.items() if report.all_rows(by)}}
-    if not summary.kernels:
-        screen = {"work" if by == "kernel" else by: count for by, count in screen.items()}
-    for by, count in ({view.by: _ROWS_WITH_BY} if view.by else screen).items():
-        rows, section = report.matching_rows(by), SECTIONS[by]
-        whole = report.all_rows(by) or ()
-        if rows and by == "sync" and not view.by:
+    notices = _labelled(console, [("Notice", notice) for notice in summary.notices], "bold yellow")
+    counts = {view.by: _ROWS_WITH_BY} if view.by else _default_screen(report)
+    # The more sections there are, the fewer rows each gets.
+    for most in range(max(counts.values()), 1, -1):
+        body = [
+            line
+            for by, count in counts.items()
+            for line in _section(report, by, view.top or min(count, most), console.width)
+        ]
+        if view.by or view.top or len(head + body + notices) < _SCREEN_LINES:
+            break
+    console.print(Text("\n").join([*head, *body, *[Text()] * bool(notices), *notices]), soft_wrap=True)
+
+
+def _default_screen(report: Report) -> dict[str, int]:
+    summary = report.summary
+    counts = _ROWS_WITH_A_DEVICE if summary.devices or summary.syncs else _ROWS_ON_THE_HOST
+    counts = {**counts, **{by: count for by, count in _ROWS_OF_DETAIL.items() if report.all_rows(by)}}
+    return {"work" if by == "kernel" and not summary.kernels else by: count for by, count in counts.items()}
+
+
+def _section(report: Report, by: str, count: int, width: int) -> list[Text]:
+    view, steady = report.view, report.summary.outside_compilation
+    section, rows, whole = SECTIONS[by], report.matching_rows(by), report.all_rows(by) or ()
+    if rows and not view.by:
+        if by == "sync":
             section, rows = SYNCS_PER_STEP, syncs_by_place(rows)
-        if rows and by == "shape" and not view.by:
+        elif by == "shape":
             rows = [row for row in rows if row.flops] or rows  # the others are mostly their callers
-        if by in ("op", "scope") and summary.outside_compilation and view == View(top=view.top):
-            section, rows = (
-                section._replace(title=f"{section.title} outside compilation"),
-                summary.outside_compilation[by == "scope"],
-            )
-            whole = rows
-        if rows:
-            lines = _lines(view.sort, section, rows, whole, view.top or count, console.width)
-            console.print(Text("\n").join([Text(), *lines]), soft_wrap=True)
-        elif view.by or (view.filter and report.all_rows(by)):
-            reason = "not collected" if rows is None else "none match the filter" if view.filter else "none"
-            console.print(f"\n{section.title}: {reason}")
-    if summary.notices:
-        console.print()
-        _print_labelled(console, [("Notice", notice) for notice in summary.notices], "bold yellow")
+        elif by in ("op", "scope") and steady and not (view.sort or view.filter):
+            section = section._replace(title=f"{section.title} outside compilation")
+            rows = whole = steady[by == "scope"]
+    if rows:
+        return [Text(), *_lines(view.sort, section, rows, whole, count, width)]
+    if view.by or (view.filter and whole):
+        reason = "not collected" if rows is None else "none match the filter" if view.filter else "none"
+        return [Text(), Text(f"{section.title}: {reason}")]
+    return []
 
 
-def _print_labelled(console: Console, lines: Sequence[tuple[str, str]], style: str) -> None:
-    indent = max(len(label + _GAP) for label, _ in lines)
-    for label, text in lines:
-        for position, line in enumerate(
-            Text(printable(text)).wrap(console, max(console.width - indent, _NARROWEST_LABEL))
-        ):
+def _labelled(console: Console, entries: Sequence[tuple[str, str]], style: str) -> list[Text]:
+    indent, lines = max((len(label + _GAP) for label, _ in entries), default=0), []
+    for label, text in entries:
+        wrapped = Text(printable(text)).wrap(console, max(console.width - indent, _NARROWEST_LABEL))
+        for position, line in enumerate(wrapped):
             line.rstrip()
-            console.print(Text.assemble((("" if position else label).ljust(indent), style), line))
+            lines.append(Text.assemble((("" if position else label).ljust(indent), style), line))
+    return lines
 
 
 def _lines(
