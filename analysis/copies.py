@@ -11,10 +11,9 @@ from pprof_run.analysis.work import Work
 from pprof_run.model.arguments import as_ids
 from pprof_run.model.calls import Call, call_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, group, intern, sum_by
-from pprof_run.model.kinds import Kind
+from pprof_run.model.kinds import PAGEABLE_COPY, Kind
 from pprof_run.model.trace import Trace
 
-_PAGEABLE = re.compile(r".*Pageable")
 _DIRECTION = re.compile(r"[HDPA](to|2)[HDPA]")
 _AT_ONCE_NS = 20_000  # where no op shows that a copy and the sync after it belong together
 
@@ -44,7 +43,7 @@ def find_copies(trace: Trace, tree: HostTree, work: Work) -> Copies:
     sync[paired[together]] = second[together]
 
     holds_host = (
-        is_async & trace.is_named(_PAGEABLE, work.rows[items]) & (events.end[call] >= work.start[items])
+        is_async & trace.is_named(PAGEABLE_COPY, work.rows[items]) & (events.end[call] >= work.start[items])
     )
     return Copies(items, call, sync, (sync != NONE) | (call_type[position] == Call.BLOCKING_COPY), holds_host)
 

@@ -38,7 +38,7 @@ def range_rows(
         )
         return tree.with_descendants(charged) * counts_time
 
-    duration = tree.intervals.end - tree.intervals.start - tree.with_descendants(timeline.self_ns * ~counted)
+    duration = timeline.durations_without(~counted)
     rows = map(
         ScopeRow,
         [names[position] for position in name[examples]],
@@ -65,10 +65,9 @@ def range_rows(
 
 def thread_rows(timeline: Timeline) -> list[ThreadRow]:
     trace, tree = timeline.trace, timeline.tree
-    device_self = timeline.device_self_ns if trace.run.devices_collected else None
     lane, count = tree.intervals.lane, len(trace.lanes)
     calls, self_ns = np.bincount(lane, minlength=count), sum_by(lane, timeline.self_ns, count)
-    device_ns = None if device_self is None else sum_by(lane, device_self, count)
+    device_ns = sum_by(lane, timeline.device_self_ns, count) if trace.run.devices_collected else None
     processes = trace.process_of_lanes()
     rows = [
         ThreadRow(

@@ -22,11 +22,7 @@ def shape_rows(timeline: Timeline) -> list[ShapeRow] | None:
     inputs, given = intern(texts_of(("Input Dims", "Input dims", "Input type", "Concrete Inputs"), objects))
     name = trace.events.name[tree.rows[nodes]]
     examples, groups = group(name, given[position])
-    duration = (
-        tree.intervals.end
-        - tree.intervals.start
-        - tree.with_descendants(timeline.self_ns * timeline.compiling)
-    )
+    duration = timeline.durations_without(timeline.compiling)
     device = tree.with_descendants(timeline.device_self_ns)
     # Under a dispatch mode, an op is entered again from within itself, and works only once.
     works = (~tree.inside_namesake(trace.events.name[tree.rows])).astype(np.int64)

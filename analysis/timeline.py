@@ -102,6 +102,11 @@ class Timeline:
         )[:-1]
         return (tree.less_children(tree.own_end - tree.intervals.start) - profilers).clip(min=0)
 
+    def durations_without(self, nodes: Mask) -> Ints:
+        """Each node's duration, less the self time of these within it."""
+        tree = self.tree
+        return tree.intervals.end - tree.intervals.start - tree.with_descendants(self.self_ns * nodes)
+
     @functools.cached_property
     def device_self_ns(self) -> Ints:
         """For each node of the tree, the device work that it launched directly."""

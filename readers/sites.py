@@ -1,20 +1,17 @@
 """Gives each blocking call the user's line, and its ops, from the sites that the recorder noted."""
 
 import dataclasses
-import re
 
 import numpy as np
 import orjson
 
 from pprof_run.model.calls import BLOCKING, OP_CHAIN, SOURCE_CODE, SOURCE_LINE, Call, call_of
 from pprof_run.model.columns import NONE, Ints, follow, group
-from pprof_run.model.kinds import Kind
+from pprof_run.model.kinds import PAGEABLE_COPY, Kind
 from pprof_run.model.nesting import Intervals, enclosing, middles, parents
 from pprof_run.model.trace import Trace
 from pprof_run.readers.details import read_stack
 from pprof_run.readers.streams import Streams, Tag
-
-_PAGEABLE = re.compile(r".*Pageable")
 
 
 def with_sources(trace: Trace, streams: Streams, with_ops: bool) -> Trace:
@@ -49,7 +46,7 @@ def _calls_that_may_block(trace: Trace) -> Ints:
     calls, copies = events.rows_of(Kind.RUNTIME_CALL), events.rows_of(Kind.COPY)
     call = trace.classify(call_of, calls)
     pageable = np.isin(
-        events.correlation[calls], events.correlation[copies[trace.is_named(_PAGEABLE, copies)]]
+        events.correlation[calls], events.correlation[copies[trace.is_named(PAGEABLE_COPY, copies)]]
     )
     may_block = np.isin(call, BLOCKING) | ((call == Call.ASYNC_COPY) & pageable)
     return calls.compress(may_block & (events.arguments[calls] != NONE))
