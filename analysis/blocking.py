@@ -11,6 +11,8 @@ from pprof_run.model.calls import BLOCKING, Call, call_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, look_up
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import parents
+from pprof_run.model.run import STALLS_TID
+from pprof_run.model.spans import Spans
 from pprof_run.model.trace import Trace
 
 # The device's clock is fitted to the host's, so work may seem to end a little after the call that awaited it.
@@ -47,7 +49,14 @@ def find_blocking(trace: Trace, work: Work, copies: Copies) -> Blocking:
 
     # Of a copy and its sync, the sync is charged.
     chargeable = np.where(np.isin(rows, copies.call[copies.sync != NONE]), NONE, awaited)
-    return Blocking(rows, begin, awaited, unresolved, _idle_after(work, chargeable, begin, events.end[rows]))
+    idle_ns = _idle_after(work, chargeable, begin, events.end[rows])
+    # The work that followed may be missing, or the profiler may have held it up.
+    stalls = events.rows_of(Kind.PAUSE)
+    stalls = stalls[np.array([lane.tid == STALLS_TID for lane in trace.lanes], bool)[events.lane[stalls]]]
+    unknown = Spans.of_pairs(trace.run.holes).union(Spans.of(events.start[stalls], events.end[stalls]))
+    done = follow(work.end, chargeable)
+    idle_ns[unknown.within(done, done + idle_ns) > 0] = 0
+    return Blocking(rows, begin, awaited, unresolved, idle_ns)
 
 
 def _awaited(trace: Trace, work: Work, rows: Ints, copy: Ints) -> tuple[Ints, Mask]:

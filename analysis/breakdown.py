@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.rows import BreakdownRow
-from pprof_run.analysis.spans import Spans
 from pprof_run.analysis.steps import LOADER
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.analysis.work import LONGEST_LAUNCH_DELAY_NS
 from pprof_run.model.columns import NONE, Ints, follow
 from pprof_run.model.kinds import Kind
+from pprof_run.model.rows import BreakdownRow
+from pprof_run.model.spans import Spans
 
 _WAIT_ON_DEVICE = re.compile(r"event_wait")
 
@@ -34,7 +34,14 @@ def breakdown_rows(timeline: Timeline) -> list[BreakdownRow]:
             "idle_host_ns": end - start - so_far,
             "all_communication_ns": work.spans(items[work.is_collective[items]]).within(start, end),
         }
-        columns = zip([None, *steps.indexes], *(values.tolist() for values in parts.values()), strict=True)
+        if timeline.trace.run.holes and len(
+            steps
+        ):  # then the span is mostly unknown, and the steps stand for it
+            for values in parts.values():
+                values[0] = values[1:].sum()
+        columns = zip(
+            [None, *steps.index.tolist()], *(values.tolist() for values in parts.values()), strict=True
+        )
         rows += [
             BreakdownRow(rank, number, step, **dict(zip(parts, values, strict=True)))
             for step, *values in columns
@@ -49,9 +56,6 @@ def _claims(timeline: Timeline, device: int) -> Iterator[tuple[str, Spans]]:
     def on_its_hosts(rows: Ints) -> Ints:
         return rows.compress(np.isin(trace.pids(rows), work.hosts[device]))
 
-    def spans_of(rows: Ints) -> Spans:
-        return Spans.of(events.start[rows], events.end[rows])
-
     yield "compute_ns", work.spans(items[(work.kernel_class[items] != NONE) & ~work.is_collective[items]])
     yield "communication_ns", work.spans(items[work.is_collective[items]])
     yield "copy_ns", work.busy[device]
@@ -63,7 +67,7 @@ def _claims(timeline: Timeline, device: int) -> Iterator[tuple[str, Spans]]:
     reported = reported[
         (work.device_of_lane[events.lane[reported]] == device) & trace.is_named(_WAIT_ON_DEVICE, reported)
     ]
-    yield "idle_stream_wait_ns", stream_waits.union(spans_of(reported))
+    yield "idle_stream_wait_ns", stream_waits.union(timeline.spans(reported))
     busy = work.busy[device]
     queued = Spans.of(np.maximum(work.queued[items], timeline.extent[0]), work.start[items])
     gap_start, gap_end = np.append(min(timeline.extent[0], busy.start[0]), busy.end[:-1]), busy.start
@@ -74,14 +78,15 @@ def _claims(timeline: Timeline, device: int) -> Iterator[tuple[str, Spans]]:
 
     overhead = timeline.overhead
     ours = np.isin(overhead.call, on_its_hosts(overhead.call[overhead.call != NONE]))
-    yield "idle_profiler_ns", Spans.of(overhead.start[ours], overhead.end[ours])
+    holes = Spans.of_pairs(trace.run.holes)
+    yield "idle_profiler_ns", Spans.of(overhead.start[ours], overhead.end[ours]).union(holes)
     scopes = events.rows_of(Kind.SCOPE)
     loading = on_its_hosts(scopes[trace.is_named(LOADER, scopes)])
-    yield "idle_data_ns", spans_of(loading)
+    yield "idle_data_ns", timeline.spans(loading)
     launchers = np.unique(timeline.works_for[events.lane[work.call[items[work.launched[items]]]]])
     yield (
         "idle_in_sync_ns",
-        spans_of(blocking.rows[np.isin(timeline.works_for[events.lane[blocking.rows]], launchers)]),
+        timeline.spans(blocking.rows[np.isin(timeline.works_for[events.lane[blocking.rows]], launchers)]),
     )
 
     charged = np.flatnonzero((blocking.idle_ns > 0) & (follow(work.device, blocking.awaited) == device))

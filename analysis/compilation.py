@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from pprof_run.analysis.host_tree import HostTree
-from pprof_run.analysis.rows import Compilation
 from pprof_run.model.columns import NONE, Mask, follow
+from pprof_run.model.rows import Compilation
 from pprof_run.model.trace import Trace
 
 _PHASE = re.compile(r"(dynamo|entire_\w+_compile|compile_file)$|.*\(dynamo_timed\)$|\S+_data: .*compile_id=")
@@ -21,7 +21,7 @@ def compiling_nodes(trace: Trace, tree: HostTree) -> Mask:
     return is_phase | (tree.count_above(is_phase) > 0) if is_phase.any() else is_phase
 
 
-def find_compilation(trace: Trace, tree: HostTree, compiling: Mask) -> Compilation | None:
+def find_compilation(trace: Trace, tree: HostTree, compiling: Mask, ends_later: Mask) -> Compilation | None:
     if not compiling.any():
         return None
     duration = tree.intervals.end - tree.intervals.start
@@ -33,4 +33,5 @@ def find_compilation(trace: Trace, tree: HostTree, compiling: Mask) -> Compilati
     named = np.flatnonzero(earlier != NONE)
     again = frames[follow(earlier, np.append(named, NONE)[named.searchsorted(frames)]) > 0]
     total_ns = duration[compiling & (tree.count_above(compiling) == 0)].sum()
-    return Compilation(int(total_ns), len(frames), len(again), int(duration[again].sum()))
+    compiles, recompiles = (int(np.count_nonzero(~ends_later[tree.rows[each]])) for each in (frames, again))
+    return Compilation(int(total_ns), compiles, recompiles, int(duration[again].sum()))

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pprof_run.analysis.host_tree import HostTree
-from pprof_run.analysis.rows import CopyRow
 from pprof_run.analysis.work import Work
 from pprof_run.model.arguments import as_ids
 from pprof_run.model.calls import Call, call_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, group, intern, sum_by
 from pprof_run.model.kinds import PAGEABLE_COPY, Kind
+from pprof_run.model.rows import CopyRow
 from pprof_run.model.trace import Trace
 
 _DIRECTION = re.compile(r"[HDPA](to|2)[HDPA]")

@@ -94,7 +94,7 @@ class _Graph:
 def find_critical_path(timeline: Timeline) -> Path | None:
     """Of the process that speaks for the run. None if it launched no work."""
     work, steps, pid = timeline.work, timeline.steps, timeline.leading_pid
-    if pid is None:
+    if pid is None or (timeline.trace.run.holes and not len(steps)):
         return None
     lane = timeline.main_lane[pid]
     launched = np.flatnonzero(work.launched)

@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 
 from pprof_run.analysis.critical_path import Path, Piece
-from pprof_run.analysis.rows import CriticalPath, PathRow, PathStep
-from pprof_run.analysis.spans import Spans
 from pprof_run.analysis.steps import PROFILER_STEP
 from pprof_run.analysis.timeline import Timeline
-from pprof_run.model.columns import NONE, Ints, sum_by
+from pprof_run.model.columns import NONE, Ints, Mask, sum_by
 from pprof_run.model.kinds import Kind
+from pprof_run.model.rows import CriticalPath, PathRow, PathStep
+from pprof_run.model.spans import Spans
 
 WAIT_NAMES = {
     Piece.LAUNCH_DELAY: "(launch delay)",
@@ -23,7 +23,7 @@ _PROFILER = "(profiler overhead)"
 _Totals = Counter[tuple[str, str]]
 
 
-def summarize_path(timeline: Timeline, path: Path, covered: slice) -> CriticalPath:
+def summarize_path(timeline: Timeline, path: Path, covered: Mask) -> CriticalPath:
     """Its rows are of the `covered` steps, or the whole path where there are no steps."""
     steps, length = timeline.steps, path.end - path.start
     count = max(len(steps), 1)
@@ -33,11 +33,11 @@ def summarize_path(timeline: Timeline, path: Path, covered: slice) -> CriticalPa
     total = sum_by(path.step, length, count)
     per_step = map(
         PathStep,
-        steps.indexes or [None],
+        steps.index.tolist() or [None],
         *(values.tolist() for values in (total, on_host, on_device, total - on_host - on_device)),
     )
     if len(steps):
-        steady = (path.step >= covered.start) & (path.step < covered.stop)
+        steady = covered[path.step]
         path, length = Path(*(column[steady] for column in path)), length[steady]
 
     totals: _Totals = Counter(

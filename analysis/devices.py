@@ -3,11 +3,11 @@
 import numpy as np
 
 from pprof_run.analysis.kernel_classes import CLASSES
-from pprof_run.analysis.rows import DeviceRow, KernelRow, StreamRow
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.analysis.work import Work
 from pprof_run.model.columns import Ints, Mask, group, runs, sum_by
 from pprof_run.model.kinds import Kind
+from pprof_run.model.rows import DeviceRow, KernelRow, StreamRow
 
 
 def kernel_rows(timeline: Timeline) -> list[KernelRow]:

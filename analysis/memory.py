@@ -1,12 +1,15 @@
 """Each device's memory: its peak, what was alive then, its course over time, and allocations that failed."""
 
+import dataclasses
+from collections.abc import Sequence
+
 import numpy as np
 
 from pprof_run.analysis.allocations import CATEGORIES, Allocations
 from pprof_run.analysis.attribution import Attribution
-from pprof_run.analysis.rows import AliveRow, MemoryRow, OutOfMemory
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.model.columns import NONE, Ints, follow, group, largest_by, sum_by
+from pprof_run.model.rows import AliveRow, MemoryRow, OutOfMemory, PeakRow
 from pprof_run.model.text import count_of
 
 UNKNOWN = "unknown"  # allocated before the recording began
@@ -47,6 +50,30 @@ def memory_rows(timeline: Timeline, attribution: Attribution, allocations: Alloc
             )
         )
     return sorted(rows, key=lambda row: (-row.peak_bytes, row.rank or 0, row.device))
+
+
+def peak_rows(allocations: Allocations) -> list[PeakRow]:
+    peaks = largest_by(allocations.device, allocations.total, len(allocations.devices))
+    return [
+        PeakRow(pid, name, int(allocations.total[at]), int(allocations.time[at]))
+        for (pid, name), at in zip(allocations.devices, peaks, strict=True)
+    ]
+
+
+def with_peaks(rows: list[MemoryRow], peaks: Sequence[PeakRow]) -> list[MemoryRow]:
+    """The run's peak may lie in a step that the timeline lacks. What it has more is then of unknown kind."""
+    whole = {(peak.pid, peak.device): peak for peak in peaks}
+    return [
+        dataclasses.replace(
+            row,
+            peak_bytes=peak.peak_bytes,
+            peak_time_ns=peak.peak_time_ns,
+            at_peak={**row.at_peak, UNKNOWN: row.at_peak[UNKNOWN] + peak.peak_bytes - row.peak_bytes},
+        )
+        if (peak := whole.get((row.pid, row.device))) and peak.peak_bytes > row.peak_bytes
+        else row
+        for row in rows
+    ]
 
 
 def memory_course(allocations: Allocations, device: int, points: int) -> dict[str, list[int]]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pprof_run.analysis.spans import Spans
 from pprof_run.model.columns import NONE, Ints, follow
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import Intervals, enclosing, parents
+from pprof_run.model.spans import Spans
 from pprof_run.model.trace import Trace
 
 # CUPTI reports these as overhead too, but the program pays them with no profiler.

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from pprof_run.analysis.attribution import Attribution
-from pprof_run.analysis.rows import LineRow, ModuleRow
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.model.columns import Ints, sum_by
+from pprof_run.model.rows import LineRow, ModuleRow
 
 _NO_LINE = "(no line of the user's)"
 

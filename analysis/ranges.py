@@ -6,11 +6,11 @@ from dataclasses import fields
 import numpy as np
 
 from pprof_run.analysis.attribution import Attribution
-from pprof_run.analysis.rows import KernelRow, RangeRow, ScopeRow, ThreadRow
 from pprof_run.analysis.steps import PROFILER_STEP
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import NONE, Ints, Mask, group, intern, sum_by
+from pprof_run.model.rows import KernelRow, RangeRow, ScopeRow, ThreadRow
 
 
 def range_rows(
@@ -42,7 +42,7 @@ def range_rows(
     rows = map(
         ScopeRow,
         [names[position] for position in name[examples]],
-        sums(np.ones_like(duration)),
+        sums((~timeline.ends_later[tree.rows]).astype(np.int64)),
         sums(duration * counts_time),
         sums(timeline.self_ns),
         on_device(lambda: tree.with_descendants(timeline.device_self_ns) * counts_time),
@@ -53,10 +53,11 @@ def range_rows(
         on_device(lambda: _autograd_times(timeline) * counts_time),
     )
     ops, scopes = [], []
-    for row, is_op in zip(rows, tree.is_op[examples], strict=True):
-        if row.calls and is_op:
+    is_counted = np.bincount(groups[counted], minlength=len(examples)) > 0
+    for row, is_op, is_there in zip(rows, tree.is_op[examples], is_counted, strict=True):
+        if is_there and is_op:
             ops.append(RangeRow(*(getattr(row, field.name) for field in fields(RangeRow))))
-        elif row.calls:
+        elif is_there:
             scopes.append(row)
     ops.sort(key=lambda row: (-row.self_ns, row.name))
     scopes.sort(key=lambda row: (-row.total_ns, row.name))
@@ -66,7 +67,8 @@ def range_rows(
 def thread_rows(timeline: Timeline) -> list[ThreadRow]:
     trace, tree = timeline.trace, timeline.tree
     lane, count = tree.intervals.lane, len(trace.lanes)
-    calls, self_ns = np.bincount(lane, minlength=count), sum_by(lane, timeline.self_ns, count)
+    calls = np.bincount(lane[~timeline.ends_later[tree.rows]], minlength=count)
+    self_ns = sum_by(lane, timeline.self_ns, count)
     device_ns = sum_by(lane, timeline.device_self_ns, count) if trace.run.devices_collected else None
     processes = trace.process_of_lanes()
     rows = [
@@ -78,7 +80,7 @@ def thread_rows(timeline: Timeline) -> list[ThreadRow]:
             self_ns=int(self_ns[at]),
             device_self_ns=None if device_ns is None else int(device_ns[at]),
         )
-        for at in np.flatnonzero(calls)
+        for at in np.flatnonzero(calls + self_ns)
     ]
     return sorted(rows, key=lambda row: -row.self_ns)
 

@@ -5,10 +5,10 @@ import json
 import numpy as np
 
 from pprof_run.analysis.flops import flops_of
-from pprof_run.analysis.rows import ShapeRow
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.model.arguments import texts_of
 from pprof_run.model.columns import NONE, group, intern, sum_by
+from pprof_run.model.rows import ShapeRow
 
 
 def shape_rows(timeline: Timeline) -> list[ShapeRow] | None:

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pprof_run.analysis.rows import StreamWaitRow
 from pprof_run.analysis.work import Work, calls_behind
 from pprof_run.model.arguments import as_ids
 from pprof_run.model.columns import NONE, Ints, Mask, follow, group, largest_by, sum_by
 from pprof_run.model.kinds import Kind
+from pprof_run.model.rows import StreamWaitRow
 from pprof_run.model.trace import Trace
 
 UNRESOLVED = "unresolved"

@@ -1,8 +1,9 @@
 """The table of syncs: a row for each blocking call, op and place."""
 
+import dataclasses
+
 import numpy as np
 
-from pprof_run.analysis.rows import SyncRow
 from pprof_run.analysis.sources import source_lines
 from pprof_run.analysis.stream_waits import UNRESOLVED
 from pprof_run.analysis.timeline import Timeline
@@ -21,6 +22,7 @@ from pprof_run.model.columns import (
     sum_by,
 )
 from pprof_run.model.kinds import Kind
+from pprof_run.model.rows import SyncRow
 from pprof_run.model.trace import Trace
 
 _CHAIN_JOINT = " > "
@@ -80,6 +82,20 @@ def sync_rows(timeline: Timeline) -> list[SyncRow]:
     return sorted(
         rows, key=lambda row: (-row.idle_after_ns, -row.blocked_ns, row.call, row.op or "", row.where or "")
     )
+
+
+def with_figures_per_step(totals: list[SyncRow], timeline: Timeline) -> list[SyncRow]:
+    """The whole run's rows, with what the timeline's steps say of each."""
+    seen = {(row.call, row.op, row.where): row for row in sync_rows(timeline)}
+    return [
+        dataclasses.replace(
+            seen.get((row.call, row.op, row.where), row),
+            calls=row.calls,
+            blocked_ns=row.blocked_ns,
+            idle_after_ns=row.idle_after_ns,
+        )
+        for row in totals
+    ]
 
 
 def sync_event_counts(trace: Trace) -> dict[str, int]:

@@ -9,33 +9,67 @@ from pprof_run.analysis.compilation import compiling_nodes
 from pprof_run.analysis.copies import Copies, find_copies
 from pprof_run.analysis.host_tree import HostTree
 from pprof_run.analysis.overhead import Overhead, find_overhead
-from pprof_run.analysis.steps import NO_STEPS, Steps, find_steps
+from pprof_run.analysis.steps import NO_STEPS, Steps, find_steps, in_order_of_claim, phased
 from pprof_run.analysis.stream_waits import StreamWaits, find_stream_waits
 from pprof_run.analysis.threads import main_lanes
 from pprof_run.analysis.work import Work
 from pprof_run.model.columns import NONE, Ints, Mask, sum_by
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import Intervals, enclosing
+from pprof_run.model.spans import Spans
+from pprof_run.model.steps import CountedSteps, Flag
 from pprof_run.model.trace import Trace
 
 
 class Timeline:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, ends_later: Mask | None = None) -> None:
+        """`ends_later` marks the events that go on in the next piece of the run, and count as calls there."""
         self.trace = trace
         self.events = trace.events
+        self.ends_later = np.zeros(len(trace.events), bool) if ends_later is None else ends_later
+
+    def spans(self, rows: Ints) -> Spans:
+        return Spans.of(self.events.start[rows], self.events.end[rows])
 
     @functools.cached_property
     def extent(self) -> tuple[int, int]:
         """The run's own times where it has them. A window or an instant may lie far from any work."""
-        timed = ~self.events.is_any((Kind.OTHER, Kind.INSTANT))
+        timed = ~self.events.is_any((Kind.OTHER, Kind.INSTANT, Kind.PAUSE))
         start, end = self.trace.run.start_ns, self.trace.run.end_ns
         if start is None:
             start = int(self.events.start[timed].min()) if timed.any() else 0
         return start, int(self.events.end[timed].max(initial=start)) if end is None else end
 
     @functools.cached_property
+    def counted_steps(self) -> dict[int, CountedSteps]:
+        counted = self.trace.steps
+        if counted is None:
+            counted = find_steps(self.trace, self.extent[0], self.tree.rows[self.compiling])
+        return {each.pid: each for each in counted}
+
+    @functools.cached_property
+    def all_steps_by_pid(self) -> dict[int, Steps]:
+        """Of the whole run."""
+        lanes = {
+            (lane.pid, lane.tid): at for at, lane in enumerate(self.trace.lanes) if not lane.python_frames
+        }
+        steps = {
+            pid: phased(each, lanes.get((pid, each.tid), NONE)) for pid, each in self.counted_steps.items()
+        }
+        return in_order_of_claim(steps, self.trace)
+
+    @functools.cached_property
     def steps_by_pid(self) -> dict[int, Steps]:
-        return find_steps(self.trace, self.extent[0])
+        """Those whose events are all there."""
+        return {
+            pid: steps.take(is_whole)
+            for pid, steps in self.all_steps_by_pid.items()
+            if (is_whole := ~self.counted_steps[pid].having(Flag.NOT_KEPT, Flag.NOT_TRACED)).any()
+        }
+
+    @property
+    def all_steps(self) -> Steps:
+        return next(iter(self.all_steps_by_pid.values()), NO_STEPS)
 
     @property
     def steps(self) -> Steps:

@@ -6,9 +6,9 @@ import numpy as np
 
 from pprof_run.analysis.host_tree import HostTree
 from pprof_run.analysis.kernel_classes import CLASSES, COLLECTIVE, class_of
-from pprof_run.analysis.spans import Spans
 from pprof_run.model.columns import NONE, Ints, Mask, follow, intern, latest, latest_unordered, look_up, runs
 from pprof_run.model.kinds import WORK, Kind
+from pprof_run.model.spans import Spans
 from pprof_run.model.trace import Events, Trace
 
 # Work that is ready for longer than this is waiting for something that the trace does not show.

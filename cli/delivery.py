@@ -1,11 +1,11 @@
 """Turns the spool of a finished run into its outputs."""
 
 import contextlib
-import importlib
 import shlex
 import shutil
 from pathlib import Path
 
+from pprof_run.cli.follower import Follower
 from pprof_run.cli.outputs import Output, write_outputs
 from pprof_run.cli.terminal import progress, say
 from pprof_run.collectors import signals
@@ -13,22 +13,11 @@ from pprof_run.exporters.registry import find_exporter
 from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, PprofRunError
 
 
-def preload() -> None:
-    """Imports what the export needs while the target runs."""
-    for module in (
-        "xopen",
-        "pprof_run.readers.spool",
-        "pprof_run.exporters.chrome",
-        "pprof_run.exporters.table",
-    ):
-        importlib.import_module(module)
-
-
-def deliver(spool: Path, outputs: list[Output], quiet: bool) -> bool:
+def deliver(spool: Path, follower: Follower, outputs: list[Output], quiet: bool) -> bool:
     """Whatever goes wrong here, the target's exit status and the recording must both survive it."""
     try:
         signals.allow_interrupt()
-        succeeded = _export(spool, outputs, quiet)
+        succeeded = _export(spool, follower, outputs, quiet)
     except NothingRecorded as error:
         say(str(error))
         shutil.rmtree(spool, ignore_errors=True)
@@ -47,12 +36,12 @@ def _changed_since(path: Path, time_ns: int | None) -> bool:
     return path.is_file() and path.parent != Path("/dev") and path.stat().st_mtime_ns > (time_ns or 0)
 
 
-def _export(spool: Path, outputs: list[Output], quiet: bool) -> bool:
-    from pprof_run.exporters.report import Report
-    from pprof_run.readers.spool import read_spool
-
+def _export(spool: Path, follower: Follower, outputs: list[Output], quiet: bool) -> bool:
     with progress("Reading the recording"):
-        report = Report(read_spool(spool))
+        trace = follower.finish()
+    from pprof_run.exporters.report import Report
+
+    report = Report(trace)
     programs_own = [
         each.path for each in outputs if each.path and _changed_since(each.path, report.trace.run.start_ns)
     ]

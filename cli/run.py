@@ -6,14 +6,19 @@ from pathlib import Path
 
 import click
 
-from pprof_run.cli.delivery import deliver, preload
+from pprof_run.cli.delivery import deliver
+from pprof_run.cli.follower import Follower
 from pprof_run.cli.outputs import Output, check_outputs, output_path, parse_exports
-from pprof_run.cli.terminal import exit_on_error, progress
+from pprof_run.cli.step_range import StepRange
+from pprof_run.cli.terminal import exit_on_error, progress, say
 from pprof_run.collectors import signals
 from pprof_run.collectors.launch import create_spool, run_target
-from pprof_run.collectors.settings import COLLECTORS, RANGES, make_settings
+from pprof_run.collectors.settings import COLLECTORS, MAX_EVENTS, RANGES, SPOOL_LIMIT_MB, make_settings
+from pprof_run.collectors.switchboard import Windows
 from pprof_run.collectors.target import Target, resolve_target
 from pprof_run.model.errors import PprofRunError
+
+_SECONDS = click.FloatRange(min=0, max=10**9)
 
 
 class _RunCommand(click.Command):
@@ -83,6 +88,20 @@ class _RunCommand(click.Command):
     help="Also emit ops as ranges for Nsight Systems or VTune.",
 )
 @click.option(
+    "--steps", metavar="A:B", type=StepRange(), multiple=True, help="Record steps A to B-1, from 0."
+)
+@click.option("--delay", metavar="S", type=_SECONDS, help="Start recording after S seconds.")
+@click.option("--duration", metavar="S", type=_SECONDS, help="Record for S seconds.")
+@click.option("--paused", is_flag=True, help="Record nothing until pprof-run gets SIGUSR2. Each one toggles.")
+@click.option("--exit-after", is_flag=True, help="End the program when the last window closes, and exit 0.")
+@click.option(
+    "--max-events",
+    metavar="N",
+    type=click.IntRange(min=1, max=10**12),
+    default=MAX_EVENTS,
+    help=f"The timeline's budget. Totals still cover the whole run.  [default: {MAX_EVENTS:,}]",
+)
+@click.option(
     "--python", metavar="PATH", help="The interpreter for a script or module.  [default: the one on PATH]"
 )
 @click.option(
@@ -90,6 +109,14 @@ class _RunCommand(click.Command):
     metavar="PATH",
     type=Path,
     help="Where records wait during the run.  [default: the temporary folder]",
+)
+@click.option(
+    "--spool-limit",
+    metavar="MB",
+    type=click.IntRange(min=8, max=10**9),
+    default=SPOOL_LIMIT_MB,
+    show_default=True,
+    help="The most records that may wait there.",
 )
 @click.version_option(package_name="pprof-run")
 def main(
@@ -106,8 +133,15 @@ def main(
     omit_stacks: bool,
     memory: bool,
     emit: tuple[str, ...],
+    steps: tuple[slice, ...],
+    delay: float | None,
+    duration: float | None,
+    paused: bool,
+    exit_after: bool,
+    max_events: int,
     python: str | None,
     spool_dir: Path | None,
+    spool_limit: int,
 ) -> None:
     """Run a PyTorch program unmodified, write its trace and print a summary.
 
@@ -117,6 +151,8 @@ def main(
         target = resolve_target(words, is_module, python)
         settings = make_settings(collector, scopes, activities, emit, target.may_register_backend)
         settings = settings.with_detail(shapes, stacks, omit_stacks, memory)
+        settings = settings._replace(max_events=max_events, spool_limit_bytes=spool_limit << 20)
+        windows = Windows(steps, delay, duration, paused, exit_after).checked()
         trace = Output("chrome", output_path(output))
         with signals.kept_from_new_threads():
             outputs = list(dict.fromkeys([trace, *parse_exports(exports, trace.path or Path("trace.json"))]))
@@ -125,11 +161,12 @@ def main(
         try:
             if collector == "native" and settings.ops:
                 _require_recorder(target, spool)
-            status = run_target(target.command, settings, spool, progress, meanwhile=preload)
+            follower = Follower(spool)
+            status = run_target(target.command, settings, windows, spool, progress, say, follower.start)
         except (PprofRunError, KeyboardInterrupt):
             shutil.rmtree(spool, ignore_errors=True)
             raise
-    succeeded = deliver(spool, outputs, quiet)
+    succeeded = deliver(spool, follower, outputs, quiet)
     signals.end_like(status or (0 if succeeded else 1))
 
 

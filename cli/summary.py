@@ -1,5 +1,6 @@
 """The `pprof-summary` command."""
 
+import functools
 import re
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ from pathlib import Path
 import click
 
 from pprof_run.cli.outputs import Output, check_outputs, parse_exports, write_outputs
+from pprof_run.cli.step_range import StepRange
 from pprof_run.cli.terminal import exit_on_error, progress, say
 from pprof_run.exporters.view import BY_KEYS, View
+from pprof_run.model.text import count_of
 
 
 def _regex(context: click.Context, parameter: click.Parameter, text: str | None) -> re.Pattern[str] | None:
@@ -16,14 +19,6 @@ def _regex(context: click.Context, parameter: click.Parameter, text: str | None)
         return None if text is None else re.compile(text)
     except re.error as error:
         raise click.BadParameter(f"{text!r} is not a regular expression ({error}).") from error
-
-
-def _step_range(context: click.Context, parameter: click.Parameter, text: str | None) -> slice | None:
-    if text is None:
-        return None
-    if not (ends := re.fullmatch(r"(\d*):(\d*)", text, re.ASCII)):
-        raise click.BadParameter(f"{text!r} is not a range. Steps 2, 3 and 4 are 2:5.")
-    return slice(*(int(end) if end else None for end in ends.groups()))
 
 
 @click.command("pprof-summary", context_settings={"help_option_names": ["-h", "--help"]})
@@ -51,7 +46,14 @@ def _step_range(context: click.Context, parameter: click.Parameter, text: str | 
 @click.option(
     "--filter", "pattern", metavar="REGEX", callback=_regex, help="Keep the rows with a matching name."
 )
-@click.option("--steps", metavar="A:B", callback=_step_range, help="Count only steps A to B-1, from 0.")
+@click.option("--steps", metavar="A:B", type=StepRange(), help="Count only steps A to B-1, from 0.")
+@click.option(
+    "--jobs",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Reduce many files in N processes.  [default: a core each]",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Reduce them on this Dask cluster instead.")
 @click.version_option(package_name="pprof-run")
 def main(
     traces: tuple[Path, ...],
@@ -62,13 +64,16 @@ def main(
     top: int | None,
     pattern: re.Pattern[str] | None,
     steps: slice | None,
+    jobs: int | None,
+    scheduler: str | None,
 ) -> None:
     """Explain a trace from pprof-run or torch.profiler.
 
     A TRACE is a file, plain or compressed, a folder of them, or a spool that pprof-run left.
     """
     from pprof_run.exporters.report import Report, check_view
-    from pprof_run.readers.inputs import files_in, read_traces
+    from pprof_run.folding.inputs import distinct_files, read_traces
+    from pprof_run.folding.many_files import summarize_files
 
     with exit_on_error():
         view = View(by, sort, top, pattern, steps)
@@ -77,15 +82,22 @@ def main(
         if format_name or all(output.path for output in outputs):
             outputs.append(Output(format_name or "table", None))
         outputs = list(dict.fromkeys(outputs))
-        check_outputs(outputs, [file for trace in traces for file in files_in(trace)])
-        report = Report(read_traces(traces, progress), view)
+        files = distinct_files(traces)
+        check_outputs(outputs, files)
+        summary = None
+        if len(files) > 1 or scheduler:
+            with progress(f"Reducing {count_of(len(files), 'file')}"):
+                summary = summarize_files(traces, steps, jobs, scheduler)
+        report = Report(functools.partial(read_traces, traces), view, summary)
+        with progress(f"Reading {traces[0].name}"):
+            notices = report.summary.notices
 
-    with progress("Summarising"):
-        notices = report.summary.notices
     written = write_outputs(report, outputs)
     if Output("table", None) not in outputs:
         for notice in notices:
             say(notice)
+        if by and (part := report.part_of_run(by)):
+            say(f"these rows are of the {part}, not of the whole run.")
     for output in written:
         if output.path:
             say(f"wrote {output.path}")

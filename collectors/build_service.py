@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,13 @@ class BuildService:
         self._progress = progress
         self._replies: dict[str, dict[str, str]] = {}
         self.notices: list[str] = []
+        self._spent_s = 0.0
+        self._busy_since: float | None = None
+
+    def seconds_spent(self) -> float:
+        """In which the program stood still for a build."""
+        since = self._busy_since
+        return self._spent_s + (time.monotonic() - since if since else 0)
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -50,6 +58,7 @@ class BuildService:
         request = json.loads(line)
         folder = request["torch_folder"]
         if folder not in self._replies:
+            self._busy_since = time.monotonic()
             try:
                 from pprof_run.collectors import build  # slow to import, so not before the target starts
 
@@ -60,4 +69,5 @@ class BuildService:
                 self._replies[folder] = {"library": str(library)}
             except Exception as error:  # whatever went wrong, the program is waiting for an answer
                 self._replies[folder] = {"error": str(error)}
+            self._spent_s, self._busy_since = self.seconds_spent(), None
         return self._replies[folder]

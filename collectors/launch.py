@@ -5,21 +5,19 @@ import json
 import os
 import signal
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pprof_run.collectors import signals, spares
+from pprof_run.collectors import signals
 from pprof_run.collectors.agent import layout
 from pprof_run.collectors.build_service import BuildService
 from pprof_run.collectors.settings import Settings
+from pprof_run.collectors.switchboard import Switchboard, Windows
 from pprof_run.model.errors import UnwritableOutput, WrongCall
 from pprof_run.model.progress import Progress
 
 _BOOT_FOLDER = Path(__file__).resolve().with_name("agent") / "boot"
-_SAMPLE_EVERY_S = 0.2
-_AWAITED = {*signals.FORWARDED, signal.SIGCHLD}
 
 
 def create_spool(parent: Path | None) -> Path:
@@ -35,18 +33,27 @@ def create_spool(parent: Path | None) -> Path:
 
 
 def run_target(
-    command: Sequence[str], settings: Settings, spool: Path, progress: Progress, meanwhile: Callable[[], None]
+    command: Sequence[str],
+    settings: Settings,
+    windows: Windows,
+    spool: Path,
+    progress: Progress,
+    say: Callable[[str], None],
+    on_start: Callable[[], None],
 ) -> int:
-    """Returns the target's exit status, negative for a signal. `meanwhile` runs on a thread once it started.
+    """Returns the target's exit status, negative for a signal.
 
     Signals stay blocked afterwards, so that a second SIGTERM does not cost the trace.
     """
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the target's status is thrown away
-    callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+    callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals.AWAITED)
     builds = BuildService(spool, progress)
     with contextlib.ExitStack() as stack:
         try:
-            _write_manifest(spool, command, settings)
+            origin_ns = _write_manifest(spool, command, settings, windows)
+            switchboard = Switchboard(
+                spool, windows, settings.spool_limit_bytes, origin_ns, builds.seconds_spent
+            )
             stack.enter_context(builds.listening())
         except OSError as error:
             raise UnwritableOutput(
@@ -54,22 +61,34 @@ def run_target(
             ) from error
         pid = _spawn(command, spool, callers_mask)
         relay = stack.enter_context(signals.relay_to(pid, command))
-        threading.Thread(target=meanwhile).start()
-        status, outcome = _wait(pid, relay, spool)
+        on_start()
+        from pprof_run.collectors.supervisor import (
+            Supervisor,
+        )  # slow to import, so not before the target starts
+
+        supervisor = Supervisor(pid, relay, spool, switchboard, say)
+        status, outcome = supervisor.wait()
     with contextlib.suppress(OSError):  # the reader says so if this is missing
-        (spool / layout.OUTCOME).write_text(json.dumps({**outcome, "notices": builds.notices}))
+        notices = builds.notices + supervisor.notices
+        (spool / layout.OUTCOME).write_text(json.dumps({**outcome, "notices": notices}))
     return status
 
 
-def _write_manifest(spool: Path, command: Sequence[str], settings: Settings) -> None:
+def _write_manifest(spool: Path, command: Sequence[str], settings: Settings, windows: Windows) -> int:
+    origin_ns = time.monotonic_ns()
+    epoch_ns = time.time_ns()
     manifest = {
         "version": layout.VERSION,
         "command": [os.fsencode(word).decode(errors="backslashreplace") for word in command],
-        "origin_monotonic_ns": time.monotonic_ns(),
-        "origin_epoch_ns": time.time_ns(),
+        "origin_monotonic_ns": origin_ns,
+        "origin_epoch_ns": epoch_ns,
+        "steps": [(each.start, each.stop) for each in windows.steps],
+        "timed": windows.are_timed,
+        "exit_after": windows.exit_after,
         **settings._asdict(),
     }
     (spool / layout.MANIFEST).write_text(json.dumps(manifest))
+    return origin_ns
 
 
 def _spawn(command: Sequence[str], spool: Path, signal_mask: set[int | signal.Signals]) -> int:
@@ -87,25 +106,3 @@ def _spawn(command: Sequence[str], spool: Path, signal_mask: set[int | signal.Si
         )
     except OSError as error:
         raise WrongCall(f"cannot run {command[0]}: {error.strerror}.") from error
-
-
-def _wait(pid: int, relay: signals.SignalRelay, spool: Path) -> tuple[int, dict[str, object]]:
-    from pprof_run.collectors.watch import MemoryWatch  # slow to import, so not before the target starts
-
-    memory = MemoryWatch(spool)
-    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-        arrived = signal.sigtimedwait(_AWAITED, _SAMPLE_EVERY_S)
-        if arrived is None:
-            memory.sample()
-            spares.replenish(spool)
-        elif arrived.si_signo != signal.SIGCHLD:
-            relay.pass_on(arrived.si_signo)
-    end_monotonic_ns, status = time.monotonic_ns(), os.waitstatus_to_exitcode(ended[1])
-    memory.sample()
-    return status, {
-        "pid": pid,
-        "exit_status": status,
-        "end_monotonic_ns": end_monotonic_ns,
-        "peak_rss_bytes": memory.peak_rss_bytes,
-        "still_running": memory.running,
-    }

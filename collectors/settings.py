@@ -8,6 +8,8 @@ from pprof_run.model.errors import WrongCall
 COLLECTORS = ("auto", "native", "kineto")
 RANGES = ("nvtx", "itt")
 ACTIVITIES = ("cpu", "cuda", "xpu", "mtia", "hpu", "privateuse1")
+MAX_EVENTS = 2_000_000
+SPOOL_LIMIT_MB = 400
 
 _RECORD_SCOPES = (
     "FUNCTION",
@@ -43,6 +45,8 @@ class Settings(NamedTuple):
     stacks: bool = False
     omit_stacks: bool = False
     memory: bool = False
+    max_events: int = MAX_EVENTS
+    spool_limit_bytes: int = SPOOL_LIMIT_MB << 20
 
     def with_detail(self, shapes: bool, stacks: bool, omit_stacks: bool, memory: bool) -> "Settings":
         """Allocations are explained by their lines, so `memory` takes stacks too, for the summary."""

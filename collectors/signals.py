@@ -17,6 +17,7 @@ FORWARDED = {
     *(int(signal.Signals[f"SIG{name}"]) for name in _NAMES),
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
+AWAITED = {*FORWARDED, signal.SIGCHLD}
 # How far apart the deliveries of one broadcast may be.
 _BROADCAST_S = 0.1
 # An older report is of a signal that missed pprof-run.
@@ -66,7 +67,7 @@ class SignalRelay:
 @contextlib.contextmanager
 def kept_from_new_threads() -> Iterator[None]:
     """For imports before the launch: a thread that one starts would otherwise take the target's signals."""
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {*FORWARDED, signal.SIGCHLD})
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
     try:
         yield
     finally:

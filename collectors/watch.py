@@ -1,35 +1,107 @@
-"""Follows the memory of the processes that record into a spool."""
+"""Samples the target's process tree: CPU, resident memory and disk."""
 
+import contextlib
+import dataclasses
+import json
+import os
+import time
 from pathlib import Path
 
 import psutil
 
 from pprof_run.collectors.agent import layout
+from pprof_run.model.system import System
+
+_SAMPLE_EVERY_S = 0.2
+_SAVE_EVERY_S = 5
+_MOST_OWN_SHARE = 0.02  # of a core. Finding descendants reads all of /proc
+_MOST_SAMPLES = 4096
 
 
-class MemoryWatch:
-    """A process reports its exact peak at exit. These samples are for those that never get there."""
-
-    def __init__(self, spool: Path) -> None:
+class TreeWatch:
+    def __init__(self, spool: Path, root: int) -> None:
         self._spool = spool
-        self._known: set[str] = set()
-        self._running: dict[str, psutil.Process] = {}
-        self.peak_rss_bytes: dict[str, int] = {}
+        self._root = root
+        self._folders: set[str] = set()
+        self._sampled_at = self._saved_at = self._search_at = time.monotonic()
+        self._used = (0.0, 0, 0)  # CPU seconds, bytes read, bytes written
+        self._system = System(os.uname().nodename)
+        self._samples_in_a_point, self._samples_in_the_last = 1, 0
+        self.tree: dict[int, psutil.Process] = {}  # those alive at the last sample, as are the next
+        self.recording: dict[str, psutil.Process] = {}  # by folder
+        self.peak_rss_bytes: dict[str, int] = {}  # for those that never report their own
+        self._adopt(root)
 
-    @property
-    def running(self) -> list[str]:
-        """The folders of the processes that were alive at the last sample."""
-        return list(self._running)
+    def sample_if_due(self) -> None:
+        now = time.monotonic()
+        if now >= self._search_at:
+            self.find_descendants()
+            self._search_at = now + max(_SAMPLE_EVERY_S, (time.monotonic() - now) / _MOST_OWN_SHARE)
+        if now >= self._sampled_at + _SAMPLE_EVERY_S:
+            self._add_point(*self.sample())
+        if now >= self._saved_at + _SAVE_EVERY_S:
+            self.save()
 
-    def sample(self) -> None:
-        found = {path.name for path in self._spool.glob(f"{layout.PROCESS_PREFIX}*")}
-        for folder in (found - self._known) | set(self._running):
-            try:
-                process = self._running.pop(folder, None) or psutil.Process(int(folder.split("-")[1]))
-                rss = process.memory_info().rss
-            except psutil.Error:
-                continue
-            if rss:  # a zombie has none
-                self._running[folder] = process
-                self.peak_rss_bytes[folder] = max(rss, self.peak_rss_bytes.get(folder, 0))
-        self._known = found
+    def find_descendants(self) -> None:
+        with contextlib.suppress(psutil.Error, KeyError):
+            for child in self.tree[self._root].children(recursive=True):
+                self.tree.setdefault(child.pid, child)
+
+    def sample(self) -> tuple[float, int, int, int]:
+        """CPU seconds, bytes read and bytes written, with those of reaped children; and resident bytes."""
+        for folder in set(os.listdir(self._spool) if self._spool.exists() else ()) - self._folders:
+            if folder.startswith(layout.PROCESS_PREFIX):
+                self._folders.add(folder)
+                if process := self._adopt(int(folder.split("-")[1])):
+                    self.recording[folder] = process
+        cpu_s, read, written, resident = 0.0, 0, 0, {}
+        for pid, process in self.tree.items():
+            with contextlib.suppress(psutil.Error, OSError, ValueError), process.oneshot():
+                cpu_s += sum(process.cpu_times()[:4])
+                resident[pid] = process.memory_info().rss  # a zombie has none
+                disk = process.io_counters()
+                read, written = read + disk.read_bytes, written + disk.write_bytes
+        self.tree = {pid: process for pid, process in self.tree.items() if resident.get(pid)}
+        self.recording = {folder: each for folder, each in self.recording.items() if each.pid in self.tree}
+        for folder, process in self.recording.items():
+            self.peak_rss_bytes[folder] = max(resident[process.pid], self.peak_rss_bytes.get(folder, 0))
+        return cpu_s, read, written, sum(resident.values())
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        draft = self._spool / f"{layout.SYSTEM}.draft"
+        with contextlib.suppress(OSError):
+            if self._system.time_ns:
+                draft.write_text(json.dumps(dataclasses.asdict(self._system)))
+                draft.replace(self._spool / layout.SYSTEM)
+
+    def _adopt(self, pid: int) -> psutil.Process | None:
+        with contextlib.suppress(psutil.Error):
+            return self.tree.setdefault(pid, psutil.Process(pid))
+        return None
+
+    def _add_point(self, cpu_s: float, read: int, written: int, resident: int) -> None:
+        system, now, before = self._system, time.monotonic(), self._used
+        # The sums fall when an orphan ends, since nobody in the tree inherits its figures.
+        cpu, reads, writes = (
+            max(new - old, 0) for new, old in zip((cpu_s, read, written), before, strict=True)
+        )
+        elapsed_s, self._sampled_at, self._used = now - self._sampled_at, now, (cpu_s, read, written)
+        system.read_bytes, system.written_bytes = (
+            system.read_bytes + int(reads),
+            system.written_bytes + int(writes),
+        )
+        point = (
+            min(100 * cpu / elapsed_s, 100 * (os.cpu_count() or 1)),
+            resident,
+            reads / elapsed_s,
+            writes / elapsed_s,
+        )
+        joins_the_last = 0 < self._samples_in_the_last < self._samples_in_a_point
+        self._samples_in_the_last = self._samples_in_the_last + 1 if joins_the_last else 1
+        for series, value in zip((system.time_ns, *system.series), (time.time_ns(), *point), strict=True):
+            series.append(max(int(value), series.pop()) if joins_the_last else int(value))
+        if len(system.time_ns) == _MOST_SAMPLES:
+            self._samples_in_a_point *= 2
+            for series in (system.time_ns, *system.series):
+                series[:] = map(max, series[::2], series[1::2])

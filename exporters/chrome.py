@@ -9,9 +9,9 @@ import orjson
 from numpy.typing import NDArray
 
 from pprof_run.analysis.allocations import Allocations
-from pprof_run.analysis.memory import memory_course
 from pprof_run.analysis.work import calls_behind
-from pprof_run.exporters.chrome_marks import marked_trace
+from pprof_run.exporters.chrome_counters import counters
+from pprof_run.exporters.chrome_marks import marked_trace, with_steps
 from pprof_run.exporters.chrome_stacks import with_frames
 from pprof_run.exporters.chrome_tracks import assign_tracks
 from pprof_run.exporters.report import Report
@@ -23,13 +23,13 @@ from pprof_run.model.trace import Trace
 extension = ".json"
 
 _BATCH = 1 << 15
-_POINTS_OF_A_COUNTER = 5000
 _Texts = NDArray[np.object_]
 
 
 def write(report: Report, file: BinaryIO) -> None:
-    trace = with_frames(marked_trace(report.timeline, report.critical_path))
-    file.writelines(_Writer(trace).pieces(report.allocations))
+    study = report.study
+    trace = with_frames(with_steps(marked_trace(study.timeline, study.critical_path), study.timeline))
+    file.writelines(_Writer(trace).pieces(study.allocations))
 
 
 class _Writer:
@@ -37,7 +37,8 @@ class _Writer:
         self._trace = trace
         self._tracks, self._track, self._titles = assign_tracks(trace)
         # Times near zero keep their nanoseconds in any reader's floats.
-        first = int(trace.events.start.min()) if len(trace.events) else 0
+        starts = [trace.events.start.min()] if len(trace.events) else []
+        first = int(min([*starts, *(each.time_ns[0] for each in trace.systems if each.time_ns)], default=0))
         self._base_ns = first - first % 1000
 
     def pieces(self, allocations: Allocations) -> Iterator[bytes]:
@@ -50,7 +51,14 @@ class _Writer:
             "displayTimeUnit": "ms",
             "baseTimeNanoseconds": self._base_ns,
             embedded.KEY: embedded.Embedded(
-                embedded.VERSION, trace.run, trace.processes, self._tracks, trace.stacks
+                version=embedded.VERSION,
+                run=trace.run,
+                processes=trace.processes,
+                tracks=self._tracks,
+                stacks=trace.stacks,
+                steps=None if trace.steps is None else list(map(embedded.PackedSteps.of, trace.steps)),
+                totals=trace.totals,
+                systems=trace.systems,
             ),
         }
         yield msgspec.json.encode(header)[:-1] + b',\n"traceEvents":[\n'
@@ -59,7 +67,7 @@ class _Writer:
         yield from self._events(np.flatnonzero(~is_instant), instants=False)
         yield from self._events(np.flatnonzero(is_instant), instants=True)
         yield from self._flows()
-        yield from self._memory_counters(allocations)
+        yield from counters(trace, allocations, self._base_ns)
         yield b"\n]}\n"
 
     def _labels(self) -> Iterator[dict[str, Any]]:
@@ -129,16 +137,6 @@ class _Writer:
                 yield _interleave(
                     len(times), heads[groups[batch]].tolist(), times, b',"id":', _numbers(ids[batch]), b"}"
                 )
-
-    def _memory_counters(self, allocations: Allocations) -> Iterator[bytes]:
-        for device, (pid, name) in enumerate(allocations.devices):
-            course = memory_course(allocations, device, _POINTS_OF_A_COUNTER)
-            times = course.pop("time_ns")
-            series = {category: sizes for category, sizes in course.items() if any(sizes)}
-            for at, time in enumerate(times):
-                sizes = {category: values[at] for category, values in series.items()}
-                point = {"ph": "C", "name": f"{name} memory", "pid": pid, "ts": (time - self._base_ns) / 1000}
-                yield b",\n" + orjson.dumps({**point, "args": sizes}) if sizes else b""
 
     def _head(self, row: int, **fields: str) -> bytes:
         track = self._tracks[self._track[row]]

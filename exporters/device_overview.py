@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from pprof_run.analysis.rows import BreakdownRow, DeviceRow
 from pprof_run.analysis.summary import Summary
 from pprof_run.exporters.short_names import short_kernel_name, short_op_name
+from pprof_run.model.rows import BreakdownRow, DeviceRow
 from pprof_run.model.text import duration_text
 
 IDLE_CAUSES = {
@@ -35,6 +35,7 @@ def device_overview(summary: Summary) -> Iterator[tuple[str, str]]:
     for position, row in enumerate(summary.devices[:_MOST_DEVICES]):
         share = f" ({row.busy_ns / row.span_ns:.0%})" if row.span_ns else ""
         load = f"busy {duration_text(row.busy_ns)} of {duration_text(row.span_ns)}{share}"
+        load += " in the traced steps" * (summary.coverage.traced_steps is not None)
         yield "" if position else "Device", f"{_name(summary, row)} {load}"
     if len(summary.devices) > _MOST_DEVICES:
         yield "", f"and {len(summary.devices) - _MOST_DEVICES:,} more, listed by --format json"
@@ -61,11 +62,9 @@ def _name(summary: Summary, row: DeviceRow) -> str:
 
 def _breakdown(summary: Summary) -> Iterator[tuple[str, str]]:
     """Over all devices, in the steady steps if there are any."""
-    steady = summary.steps.indexes[summary.steps.steady] if summary.steps else range(0)
-    rows: list[BreakdownRow] = [
-        row for row in summary.breakdown or () if row.step is not None and row.step in steady
-    ]
-    label = "In a step" if rows else "In that time"
+    steady = set(summary.steps.index[summary.steps.steady].tolist()) if summary.steps else set()
+    rows: list[BreakdownRow] = [row for row in summary.breakdown or () if row.step in steady]
+    label = ("In a kept step" if summary.run.holes else "In a step") if rows else "In that time"
     rows = rows or [row for row in summary.breakdown or () if row.step is None]
 
     def total(field: str) -> int:

@@ -4,6 +4,7 @@ from typing import BinaryIO
 
 import orjson
 
+from pprof_run.analysis.waits import garbage_collection
 from pprof_run.exporters.report import Report
 
 extension = ".summary.json"
@@ -32,7 +33,23 @@ def write(report: Report, file: BinaryIO) -> None:
         "sync_events": summary.sync_events,
         "steps": None
         if steps is None
-        else {"count": len(steps), "median_ns": steps.median_ns, "slowest": steps.slowest},
+        else {
+            "count": len(steps),
+            "median_ns": steps.median_ns,
+            "slowest": steps.slowest,
+            "slowest_ns": steps.slowest_ns,
+            "p10_ns": steps.percentile_ns(10),
+            "p90_ns": steps.percentile_ns(90),
+            "set_apart": steps.set_apart,
+        },
+        "ranks": summary.ranks,
+        "coverage": summary.coverage,
+        "system": summary.systems or None,
+        "garbage_collection": dict(
+            zip(("count", "total_ns", "longest_ns"), garbage_collection(summary.waits), strict=True)
+        )
+        if run.collector == "native"
+        else None,
         "breakdown": summary.breakdown,
         "critical_path": summary.critical_path,
         "kernel_classes": summary.kernel_classes,

@@ -6,11 +6,14 @@ import signal
 from collections import Counter
 from collections.abc import Iterator
 
+from pprof_run.analysis.ranks import lead_ns
 from pprof_run.analysis.summary import Summary
+from pprof_run.analysis.waits import garbage_collection
 from pprof_run.exporters.device_overview import device_overview
-from pprof_run.model.text import count_of, duration_text, size_text
+from pprof_run.model.text import count_of, duration_text, listed, size_text
 
 _MOST_LISTED = 4
+_STEPS_FOR_A_SPREAD = 5
 
 
 def overview(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -24,8 +27,10 @@ def overview(summary: Summary) -> Iterator[tuple[str, str]]:
         recompiles = count_of(compiled.recompiles, "recompile")
         again = f", of which {duration_text(compiled.recompile_ns)} in {recompiles}"
         yield "Compiling", duration_text(compiled.total_ns) + (again if compiled.recompiles else "")
+    yield from _waits(summary)
     yield from device_overview(summary)
     yield from _memory(summary)
+    yield from _system(summary)
     if in_flight := Counter(event.name for event in summary.run.in_flight):
         more = len(in_flight) - _MOST_LISTED
         yield (
@@ -66,17 +71,42 @@ def _steps(summary: Summary) -> str:
     if steps is None:
         return "not collected"
     if steps.median_ns is None or steps.slowest is None:
-        return "none found (no ProfilerStep range and no optimizer step)"
+        return "none found (no optimizer step, repeated forward call or ProfilerStep range)"
     if len(steps) == 1:
         return f"1, of {duration_text(steps.median_ns)}"
     text = f"{len(steps):,}, median {duration_text(steps.median_ns)}"
-    text += (
-        f", slowest {duration_text(int(steps.durations[steps.slowest - steps.first]))} (step {steps.slowest})"
-    )
-    apart = [f"{steps.steady.start} warm-up"] * bool(steps.steady.start) + ["a stub"] * (
-        steps.steady.stop < len(steps)
-    )
-    return text + (f", without {' and '.join(apart)}" if apart else "")
+    if steps.steady_count >= _STEPS_FOR_A_SPREAD:
+        low, high = (duration_text(steps.percentile_ns(percent) or 0) for percent in (10, 90))
+        text += f" (80% in {low} to {high})"
+    text += f", slowest {duration_text(steps.slowest_ns or 0)} (step {steps.slowest})"
+    apart = [f"{count:,} {phase}" for phase, count in steps.set_apart.items()]
+    return text + (f", without {listed(apart)}" if apart else "")
+
+
+def _waits(summary: Summary) -> Iterator[tuple[str, str]]:
+    loading = max(summary.ranks, key=lambda row: row.data_ns or 0, default=None)
+    if loading and loading.data_ns:
+        each = f"{duration_text(loading.data_per_step_ns)} a step, " if loading.data_per_step_ns else ""
+        whose = f" on rank {loading.rank}" if len(summary.ranks) > 1 else ""
+        yield "Data", f"waiting for data{whose}: {each}{duration_text(loading.data_ns)} in all"
+    for straggler in (row for row in summary.ranks if row.straggler):
+        lead = duration_text(lead_ns(summary.ranks, straggler))
+        yield "Straggler", f"rank {straggler.rank}: the others wait {lead} a step longer in collectives"
+
+
+def _system(summary: Summary) -> Iterator[tuple[str, str]]:
+    parts = []
+    if systems := summary.systems:
+        cpu, rss = max(row.peak_cpu_percent for row in systems), max(row.peak_rss_bytes for row in systems)
+        read, written = sum(row.read_bytes for row in systems), sum(row.written_bytes for row in systems)
+        parts.append(f"peak CPU {cpu}% and memory {size_text(rss)}" + " on one machine" * (len(systems) > 1))
+        parts.append(f"disk read {size_text(read)}, written {size_text(written)}")
+    collections, *times = garbage_collection(summary.waits)
+    if collections:
+        total, longest = map(duration_text, times)
+        parts.append(f"{count_of(collections, 'garbage collection')} took {total}, the longest {longest}")
+    if parts:
+        yield "System", "; ".join(parts)
 
 
 def _memory(summary: Summary) -> Iterator[tuple[str, str]]:

@@ -6,14 +6,10 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
-from pprof_run.analysis import rows
-from pprof_run.analysis.allocations import Allocations, find_allocations
-from pprof_run.analysis.attribution import Attribution
-from pprof_run.analysis.critical_path import Path, find_critical_path
-from pprof_run.analysis.selection import only_steps, with_the_steps_own_time
-from pprof_run.analysis.summary import Summary, summarize
-from pprof_run.analysis.timeline import Timeline
+from pprof_run.analysis.study import Study
+from pprof_run.analysis.summary import Summary
 from pprof_run.exporters.view import View
+from pprof_run.model import rows
 from pprof_run.model.errors import WrongCall
 from pprof_run.model.trace import Trace
 
@@ -25,6 +21,7 @@ _TABLES: dict[str, tuple[type, Callable[[Summary], Sequence[Any] | None]]] = {
     "sync": (rows.SyncRow, attrgetter("syncs")),
     "step": (rows.StepRow, lambda summary: None if summary.steps is None else summary.steps.rows()),
     "thread": (rows.ThreadRow, attrgetter("threads")),
+    "rank": (rows.RankRow, attrgetter("ranks")),
     "shape": (rows.ShapeRow, attrgetter("shapes")),
     "line": (rows.LineRow, attrgetter("lines")),
     "module": (rows.ModuleRow, attrgetter("modules")),
@@ -41,6 +38,8 @@ _TABLES: dict[str, tuple[type, Callable[[Summary], Sequence[Any] | None]]] = {
     "stream": (rows.StreamRow, attrgetter("streams")),
     "wait": (rows.StreamWaitRow, attrgetter("stream_waits")),
 }
+_OF_THE_TIMELINE = ("shape", "line", "module", "memory", "time", "path", "copy", "stream", "wait")
+_FROM_KINETO = ("kernel", "sync", "time", "path", "class", "work", "copy", "stream", "wait")
 _ASCENDING = ("rank", "device", "stream", "on_stream", "step", "pid", "tid", "start_ns")
 
 
@@ -57,29 +56,35 @@ def check_view(view: View) -> None:
 
 
 class Report:
-    def __init__(self, trace: Trace, view: View | None = None) -> None:
+    def __init__(
+        self, trace: Trace | Callable[[], Trace], view: View | None = None, summary: Summary | None = None
+    ) -> None:
+        """With a `summary` that is already made, the trace is read only if an exporter asks for it."""
         self.view = view or View()
-        self._whole = whole = Timeline(trace)
-        self.timeline = whole if self.view.steps is None else only_steps(whole, self.view.steps)
-        self.trace = self.timeline.trace
+        self._read = trace if callable(trace) else lambda: trace
+        self._summary = summary
 
     @functools.cached_property
-    def critical_path(self) -> Path | None:
-        return find_critical_path(self.timeline) if self.trace.run.devices_collected else None
+    def study(self) -> Study:
+        return Study(self._read(), self.view.steps)
 
-    @functools.cached_property
-    def _attribution(self) -> Attribution:
-        return Attribution(self.timeline)
+    @property
+    def trace(self) -> Trace:
+        return self.study.timeline.trace
 
-    @functools.cached_property
-    def allocations(self) -> Allocations:
-        return find_allocations(self.timeline, self._attribution)
-
-    @functools.cached_property
+    @property
     def summary(self) -> Summary:
-        summary = summarize(self.timeline, self._attribution, self.allocations, self.critical_path)
-        chosen = self.view.steps
-        return summary if chosen is None else with_the_steps_own_time(summary, self._whole, chosen)
+        return self._summary or self.study.summary
+
+    def part_of_run(self, by: str) -> str | None:
+        """What these rows cover, if not the whole run."""
+        coverage = self.summary.coverage
+        if by in _OF_THE_TIMELINE and coverage.timeline_steps is not None:
+            return "kept steps" if coverage.timeline_steps else "head and tail"
+        is_kinetos = by in _FROM_KINETO or (
+            self.summary.run.collector == "kineto" and by not in ("step", "rank")
+        )
+        return "traced steps" if is_kinetos and coverage.traced_steps is not None else None
 
     def all_rows(self, by: str) -> Sequence[Any] | None:
         """None if they were not collected."""

@@ -21,6 +21,7 @@ _SCREEN_LINES = 50
 _NARROWEST_LABEL = 12
 _GAP = "  "
 _ROWS_WITH_BY = 25
+_RANKS = 8
 _ROWS_ON_THE_HOST = {"op": 12, "scope": 5}
 _ROWS_WITH_A_DEVICE = {"sync": 3, "kernel": 5, "op": 6, "scope": 3}
 _ROWS_OF_DETAIL = {"line": 5, "module": 4, "shape": 4, "memory": 4, "backend": 3}
@@ -58,21 +59,27 @@ def _print(report: Report, console: Console) -> None:
 def _default_screen(report: Report) -> dict[str, int]:
     summary = report.summary
     counts = _ROWS_WITH_A_DEVICE if summary.devices or summary.syncs else _ROWS_ON_THE_HOST
+    counts = {"rank": _RANKS, **counts} if len(summary.ranks) > 1 else counts
     counts = {**counts, **{by: count for by, count in _ROWS_OF_DETAIL.items() if report.all_rows(by)}}
     return {"work" if by == "kernel" and not summary.kernels else by: count for by, count in counts.items()}
 
 
 def _section(report: Report, by: str, count: int, width: int) -> list[Text]:
-    view, steady = report.view, report.summary.outside_compilation
+    view, summary = report.view, report.summary
+    steady = {"op": summary.ops_outside_compilation, "scope": summary.scopes_outside_compilation}.get(by)
     section, rows, whole = SECTIONS[by], report.matching_rows(by), report.all_rows(by) or ()
     if rows and not view.by:
         if by == "sync":
             section, rows = SYNCS_PER_STEP, syncs_by_place(rows)
+        elif by == "rank":
+            rows = sorted(rows, key=lambda row: not row.straggler) if len(rows) > count else rows
         elif by == "shape":
             rows = [row for row in rows if row.flops] or rows  # the others are mostly their callers
-        elif by in ("op", "scope") and steady and not (view.sort or view.filter):
+        elif steady and not (view.sort or view.filter):
             section = section._replace(title=f"{section.title} outside compilation")
-            rows = whole = steady[by == "scope"]
+            rows = whole = steady
+    if part := report.part_of_run(by):
+        section = section._replace(title=f"{section.title}, {part}")
     if rows:
         return [Text(), *_lines(view.sort, section, rows, whole, count, width)]
     if view.by or (view.filter and whole):

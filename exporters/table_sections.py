@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
-from pprof_run.analysis import rows
 from pprof_run.analysis.stream_waits import UNRESOLVED
 from pprof_run.exporters.device_overview import IDLE_CAUSES
 from pprof_run.exporters.short_names import elide, short_kernel_name, short_op_name
+from pprof_run.model import rows
 from pprof_run.model.text import duration_text, rate_text, size_text
 
 Columns = dict[str, str | Callable[[Any], object]]  # by heading: a field, or a function of the row
@@ -87,6 +87,16 @@ def _how_often(row: rows.SyncRow) -> str:
     )
 
 
+def _per_step(each_ns: int | None, all_ns: int | None) -> str | None:
+    return (
+        f"{duration_text(each_ns)} a step"
+        if each_ns
+        else f"{duration_text(all_ns)} in all"
+        if all_ns
+        else None
+    )
+
+
 def _copy(row: rows.CopyRow) -> str:
     blocking = {True: "blocking", False: "async", None: None}[row.blocking]
     return ", ".join(filter(None, (row.direction, row.memory, blocking)))
@@ -151,6 +161,18 @@ SECTIONS = {
     "class": Section("Kernel classes", _NAME, _TIMES, share_of="total_ns"),
     "sync": _SYNCS,
     "step": Section("Steps", lambda row: f"step {row.step}", {"total": "total_ns", "phase": "phase"}),
+    "rank": Section(
+        "Ranks",
+        lambda row: (
+            (f"process {row.pid}" if row.rank is None else f"rank {row.rank}") + ", straggler" * row.straggler
+        ),
+        {
+            "steps": "steps",
+            "median": "median_ns",
+            "in collectives": lambda row: _per_step(row.collective_per_step_ns, row.collective_ns),
+            "waiting for data": lambda row: _per_step(row.data_per_step_ns, row.data_ns),
+        },
+    ),
     "thread": Section(
         "Threads",
         _NAME,

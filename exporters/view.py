@@ -10,6 +10,7 @@ BY_KEYS = (
     "sync",
     "step",
     "thread",
+    "rank",
     "shape",
     "line",
     "module",

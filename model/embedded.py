@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from pprof_run.model.run import Lane, Process, Run, Stack
+from pprof_run.model.steps import CountedSteps
+from pprof_run.model.system import System
+from pprof_run.model.totals import Totals
 
 KEY = "pprof_run"
 VERSION = 1
@@ -17,9 +22,41 @@ class Track:
 
 
 @dataclass(frozen=True)
+class PackedSteps:
+    """In small numbers: each step is told from the one before. Step -1 ends at 0."""
+
+    pid: int
+    tid: int
+    index_step: list[int]
+    gap_ns: list[int]
+    duration_ns: list[int]
+    flags: list[int]
+
+    def __post_init__(self) -> None:
+        if len({len(self.index_step), len(self.gap_ns), len(self.duration_ns), len(self.flags)}) > 1:
+            raise ValueError("its lists of steps differ in length")
+
+    @classmethod
+    def of(cls, steps: CountedSteps) -> "PackedSteps":
+        gaps = steps.start - np.append(0, steps.end[:-1])
+        columns = np.diff(steps.index, prepend=-1), gaps, steps.end - steps.start, steps.flags
+        return cls(steps.pid, steps.tid, *(column.tolist() for column in columns))
+
+    def unpacked(self) -> CountedSteps:
+        index, gap, duration, flags = np.array(
+            [self.index_step, self.gap_ns, self.duration_ns, self.flags], np.int64
+        )
+        end = np.cumsum(gap + duration)
+        return CountedSteps(self.pid, self.tid, np.cumsum(index) - 1, end - duration, end, flags)
+
+
+@dataclass(frozen=True)
 class Embedded:
     version: int
     run: Run
     processes: list[Process]
     tracks: list[Track]
     stacks: list[Stack]  # an event names its own by `sf`
+    steps: list[PackedSteps] | None
+    totals: Totals | None
+    systems: list[System]

@@ -21,6 +21,7 @@ class Kind(IntEnum):
     OVERHEAD = 11
     OTHER = 12
     INSTANT = 13
+    PAUSE = 14  # a garbage collection, or the saving of a Kineto window
 
 
 HOST_RANGES = (Kind.SCOPE, Kind.OP)
@@ -32,10 +33,12 @@ SCOPE_CATEGORY = "user_annotation"
 FRAME_CATEGORY = "python_function"
 BACKWARD_FLOW_CATEGORY = "fwdbwd"
 # The names of instants.
-ALLOCATION, OUT_OF_MEMORY, STEP_END = "[memory]", "[OutOfMemory]", "pprof_run.step"
+ALLOCATION, OUT_OF_MEMORY = "[memory]", "[OutOfMemory]"
+COLLECTION_CATEGORY, STALL_CATEGORY = "python_gc", "profiler_stall"
 DEVICE_SPAN_CATEGORY = "device_span"  # the time between a backend's timing events around an op
 # What our exporter works out and draws. A reader skips it, as it is no part of the recording.
 CRITICAL_PATH_CATEGORY = "critical_path"
+STEP_CATEGORY = "step"
 STREAM_WAIT_CATEGORY = "stream_wait"
 
 _KINDS = {
@@ -51,6 +54,8 @@ _KINDS = {
     "hpu_op": Kind.RUNTIME_CALL,
     "cuda_sync": Kind.SYNC_EVENT,
     "overhead": Kind.OVERHEAD,
+    COLLECTION_CATEGORY: Kind.PAUSE,
+    STALL_CATEGORY: Kind.PAUSE,
 }
 _RENAMED_SINCE_2021 = {
     "Operator": OP_CATEGORY,

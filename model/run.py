@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 FIRST_SPARE_ID = 1 << 23  # above any pid or tid that Linux gives out
+# Lanes that are no thread.
+STEPS_TID, COLLECTIONS_TID, STALLS_TID, FIRST_BACKEND_TID = range(2 * FIRST_SPARE_ID, 2 * FIRST_SPARE_ID + 4)
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,12 @@ class Run:
     exit_status: int | None = None  # negative for a signal
     scopes: list[str] | None = None  # as given to --scopes
     ops_collected: bool = True
-    steps_collected: bool = True  # they are found from user scopes
+    scopes_collected: bool = True  # user scopes, which show collectives and the wait for data
     devices_collected: bool = False
     detail: list[str] = field(default_factory=list)  # of shapes, stacks and memory
+    # Where the timeline lacks events: it was over its budget, or Kineto was between windows.
+    holes: list[tuple[int, int]] = field(default_factory=list)
+    is_trimmed: bool = False
+    has_window_gaps: bool = False
     in_flight: list[InFlight] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)

@@ -1,15 +1,37 @@
 """Wording and units that notices and exporters share."""
 
+import itertools
 import re
+from collections.abc import Sequence
 
 # Controls, line separators and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_RANGES = 4
 _TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 _SIZE_UNITS = ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
 
 
 def count_of(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def stretches(indexes: Sequence[int]) -> list[tuple[int, int]]:
+    """Each run of consecutive numbers, from its first to one past its last."""
+    groups = itertools.groupby(enumerate(indexes), lambda pair: pair[1] - pair[0])
+    return [(pairs[0][1], pairs[-1][1] + 1) for _, group in groups for pairs in [list(group)]]
+
+
+def steps_text(ranges: Sequence[tuple[int, int]]) -> str:
+    """Such as `steps 0-9, 57 and 90-99`. Of many ranges, the middle ones are only counted."""
+    parts = [f"{first}-{stop - 1}" if stop - first > 1 else str(first) for first, stop in ranges]
+    counts = [stop - first for first, stop in ranges]
+    if len(parts) > _MOST_RANGES:
+        parts = [parts[0], parts[-1], f"{sum(counts[1:-1]):,} between"]
+    return f"step{'s' * (sum(counts) > 1)} {listed(parts)}" if parts else "no whole step"
+
+
+def listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
 def printable(text: str, keep: str = "") -> str:

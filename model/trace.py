@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,9 @@ from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import Intervals
 from pprof_run.model.run import Lane, Process, Run, Stack
+from pprof_run.model.steps import CountedSteps
+from pprof_run.model.system import System
+from pprof_run.model.totals import Totals
 
 _ALL = slice(None)
 _DTYPES = {
@@ -105,6 +109,10 @@ class Trace:
     stacks: list[Stack] = field(default_factory=list)
     flows: Flows = field(default_factory=Flows)
     metadata: dict[str, Any] = field(default_factory=dict)  # the other top-level keys of a Chrome trace
+    # These are of the whole run, whatever part of it the events are. A trace from elsewhere has none.
+    steps: list[CountedSteps] | None = None
+    totals: Totals | None = None
+    systems: list[System] = field(default_factory=list)
 
     def take(self, rows: Ints) -> Trace:
         """The trace with these events only, in this order."""
@@ -123,8 +131,35 @@ class Trace:
         # The recorder writes each thread's events in this order, so the usual case needs no sort.
         if np.all((lane_steps > 0) | ((lane_steps == 0) & (start_steps > 0))):
             return self
-        order = np.lexsort((events.kind, -events.end, events.start))
-        return self.take(order[stable_order(events.lane[order])])
+        # Events come in long sorted stretches, which a stable sort only has to merge.
+        order = np.argsort(events.start, kind="stable")
+        order = order[stable_order(events.lane[order])]
+        is_tie = (np.diff(events.start[order]) == 0) & (np.diff(events.lane[order]) == 0)
+        tied = np.flatnonzero(np.append(is_tie, False) | np.append(False, is_tie))
+        rows = order[tied]
+        order[tied] = rows[
+            np.lexsort((events.kind[rows], -events.end[rows], events.start[rows], events.lane[rows]))
+        ]
+        return self.take(order)
+
+    def compacted(self) -> Trace:
+        """Without the strings, arguments and stacks that no event uses."""
+        events, count = self.events, len(self.events)
+        strings, ids = _used(
+            self.strings, np.concatenate([events.name, events.category, self.flows.category])
+        )
+        arguments, argument = _used(self.arguments, events.arguments)
+        stacks, stack = _used(self.stacks, events.stack)
+        return dataclasses.replace(
+            self,
+            events=events.replace(
+                name=ids[:count], category=ids[count : 2 * count], arguments=argument, stack=stack
+            ),
+            flows=dataclasses.replace(self.flows, category=ids[2 * count :].copy()),
+            strings=strings,
+            arguments=arguments,
+            stacks=stacks,
+        )
 
     def with_run(self, **changes: Any) -> Trace:
         return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
@@ -157,3 +192,10 @@ class Trace:
     def process_of_lanes(self) -> list[Process]:
         by_pid = {process.pid: process for process in self.processes}
         return [by_pid[lane.pid] for lane in self.lanes]
+
+
+def _used(table: list[Any], ids: Ints) -> tuple[list[Any], Ints]:
+    is_used = np.zeros(len(table) + 1, bool)
+    is_used[ids] = True
+    new_id = np.append(np.cumsum(is_used[:-1]) - 1, NONE)
+    return list(itertools.compress(table, is_used.tolist())), new_id[ids]

@@ -6,7 +6,8 @@ from pprof_run.model.columns import NONE, latest_unordered
 from pprof_run.model.kinds import ALLOCATION, OUT_OF_MEMORY, Kind
 from pprof_run.model.run import Lane, Process
 from pprof_run.model.trace import Events, Trace
-from pprof_run.readers.streams import Streams, Tag
+from pprof_run.readers.chunks import Tag
+from pprof_run.readers.streams import Streams
 
 _ARGUMENTS = (
     b'{"Device Type":%d,"Device Id":%d,"Addr":%d,"Bytes":%d,"Total Allocated":%d,"Total Reserved":%d%b}'

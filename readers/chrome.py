@@ -19,6 +19,7 @@ from pprof_run.model.kinds import (
     HOST_RANGES,
     ON_DEVICE,
     OP_CATEGORY,
+    STEP_CATEGORY,
     STREAM_WAIT_CATEGORY,
     Kind,
     current_category,
@@ -56,7 +57,7 @@ def _to_trace(path: Path, document: Document) -> Trace:
     lanes = LaneTable(having("M"), _rank(document.metadata), ours)
     complete = having("X")
     if ours:
-        drawn = {CRITICAL_PATH_CATEGORY, *[FRAME_CATEGORY] * bool(ours.stacks)}
+        drawn = {CRITICAL_PATH_CATEGORY, STEP_CATEGORY, *[FRAME_CATEGORY] * bool(ours.stacks)}
         complete = complete.compress(np.logical_not(list(map(drawn.__contains__, column(complete, "cat")))))
     events, strings, arguments = _events(complete, having("i", "I"), base_ns, lanes)
     if ours and ours.stacks:
@@ -65,7 +66,7 @@ def _to_trace(path: Path, document: Document) -> Trace:
     notices = document.notices + [
         f"Left out {count_of(int(count), 'event')} of phase {name!r}, which torch.profiler does not write."
         for name, count in zip(phases, np.bincount(phase), strict=True)
-        if name not in _PHASES and not (ours and name == "C")  # our counters repeat the allocations
+        if name not in _PHASES and not (ours and name == "C")  # our counters are drawn from the rest
     ]
     if backwards := np.count_nonzero(events.end < events.start):
         notices.append(f"Left out {count_of(int(backwards), 'event')} with a negative duration.")
@@ -79,6 +80,9 @@ def _to_trace(path: Path, document: Document) -> Trace:
         run=ours.run if ours else _infer_run(events),
         arguments=arguments,
         stacks=ours.stacks if ours else [],
+        steps=[each.unpacked() for each in ours.steps] if ours and ours.steps is not None else None,
+        totals=ours.totals if ours else None,
+        systems=ours.systems if ours else [],
         metadata={key: value for key, value in document.metadata.items() if key not in _FILE_KEYS},
     ).ordered()
     return _with_flows(trace, having("s", "f"), base_ns, lanes).with_notices(*notices)

@@ -12,7 +12,8 @@ from pprof_run.model.frames import users_place
 from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY
 from pprof_run.model.run import Stack
 from pprof_run.model.trace import Flows, Trace
-from pprof_run.readers.streams import Notes, Streams, Tag
+from pprof_run.readers.chunks import Tag
+from pprof_run.readers.streams import Notes, Streams
 
 _LONGEST_CODE = 200
 _SEQUENCE_BITS = 44

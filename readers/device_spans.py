@@ -5,7 +5,8 @@ import numpy as np
 from pprof_run.model.kinds import DEVICE_SPAN_CATEGORY, Kind
 from pprof_run.model.run import FIRST_SPARE_ID, Lane, Process
 from pprof_run.model.trace import Events, Trace
-from pprof_run.readers.streams import Streams, Tag
+from pprof_run.readers.chunks import Tag
+from pprof_run.readers.streams import Streams
 
 
 def spans_as_trace(streams: Streams, process: Process) -> Trace:

@@ -10,8 +10,9 @@ from pprof_run.model.columns import NONE, Ints, follow, group
 from pprof_run.model.kinds import PAGEABLE_COPY, Kind
 from pprof_run.model.nesting import Intervals, enclosing, middles, parents
 from pprof_run.model.trace import Trace
+from pprof_run.readers.chunks import Tag
 from pprof_run.readers.details import read_stack
-from pprof_run.readers.streams import Streams, Tag
+from pprof_run.readers.streams import Streams
 
 
 def with_sources(trace: Trace, streams: Streams, with_ops: bool) -> Trace:

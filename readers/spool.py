@@ -1,5 +1,6 @@
-"""Reads the spool that a run left into one `Trace`."""
+"""What a spool says of the run as a whole. `folding/` reads its processes."""
 
+import dataclasses
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +9,13 @@ import msgspec
 
 from pprof_run.collectors.agent import layout
 from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, UnreadableTrace
-from pprof_run.model.merge import merge
-from pprof_run.model.text import count_of
-from pprof_run.model.trace import Trace
+from pprof_run.model.merge import merge_runs
+from pprof_run.model.run import Run
+from pprof_run.model.spans import Spans
+from pprof_run.model.system import System
+from pprof_run.model.text import count_of, duration_text, listed, steps_text, stretches
 from pprof_run.readers import spool_files as files
-from pprof_run.readers.spool_process import read_process
+from pprof_run.readers.process_end import ProcessEnd
 
 _NEVER_INJECTED = (
     "the collector never got into the program, so there is no trace. It needs Python 3.10 or later, started "
@@ -28,54 +31,50 @@ def is_spool(path: Path) -> bool:
     return (path / layout.MANIFEST).is_file()
 
 
-def read_spool(spool: Path) -> Trace:
-    try:
-        return _read(spool)
-    except (OSError, ValueError, LookupError, msgspec.DecodeError) as error:
-        raise UnreadableTrace(f"the spool {spool} is damaged: {type(error).__name__}: {error}.") from error
+def process_folders(spool: Path) -> list[Path]:
+    """In the order in which they began."""
+    return sorted(spool.glob(f"{layout.PROCESS_PREFIX}*"), key=lambda path: int(path.name.split("-")[2]))
 
 
-def _read(spool: Path) -> Trace:
-    manifest, outcome = _manifest(spool), _outcome(spool)
-    folders = sorted(spool.glob(f"{layout.PROCESS_PREFIX}*"), key=lambda path: int(path.name.split("-")[2]))
-    logs = list(map(files.Log, folders))
-    introduced = [(log, entry) for log in logs if (entry := log.first(files.Introduction))]
+def describe_run(
+    spool: Path,
+    manifest: files.Manifest,
+    outcome: files.Outcome | None,
+    logs: Sequence[files.Log],
+    ends: Sequence[ProcessEnd],
+) -> Run:
+    """`ends` are of the processes whose logs introduce them."""
     notices = _start_faults(spool)
-    if not introduced:
+    introductions = [entry for log in logs for entry in log.all(files.Introduction)]
+    if not ends:
         raise NothingRecorded(_why_empty(spool, notices, bool(logs)))
     collector, fallback_notices = _collector(logs, manifest)
-
-    parts = [read_process(log, entry, manifest, outcome) for log, entry in introduced]
-    # A fork that runs no op is how Python starts many a subprocess.
-    shown = [
-        part.trace
-        for part, (_, entry) in zip(parts, introduced, strict=True)
-        if len(part.trace.events) or not entry.forked
-    ]
-    notices += fallback_notices + [notice for part in parts for notice in part.trace.run.notices]
+    run = merge_runs([end.run for end in ends])
+    notices += fallback_notices + run.notices
     notices += [
         f"{entry.device} activity was not collected: {entry.cause}"
         for log in logs
         for entry in log.all(files.DeviceMissing)
-        if not any(entry.device in part.devices for part in parts)
+        if not any(entry.device in end.devices for end in ends)
     ]
-    if unknown := len(logs) - len(introduced):
+    if unknown := len(logs) - len(ends):
         notices.append(f"{count_of(unknown, 'process', 'processes')} could not write to the spool.")
+    end_ns = manifest.to_epoch(outcome.end_monotonic_ns) if outcome else None
+    notices += _window_notices(files.read_switches(spool), manifest, ends, end_ns)
     notices += (
         outcome.notices if outcome else ["The run's end is unknown: pprof-run did not get to record it."]
     )
-
-    trace = merge(shown or [parts[0].trace])
-    return trace.with_run(
+    return dataclasses.replace(
+        run,
         collector=collector,
         command=manifest.command,
-        torch_version=introduced[0][1].torch,
+        torch_version=introductions[0].torch,
         start_ns=manifest.origin_epoch_ns,
-        end_ns=manifest.to_epoch(outcome.end_monotonic_ns) if outcome else None,
+        end_ns=end_ns,
         exit_status=outcome.exit_status if outcome else None,
         scopes=manifest.scope_names,
-        ops_collected=manifest.ops and any(part.ops_collected for part in parts),
-        steps_collected="USER_SCOPE" in manifest.scopes or any(log.all(files.Step) for log in logs),
+        ops_collected=manifest.ops and run.ops_collected,
+        scopes_collected=manifest.ops and "USER_SCOPE" in manifest.scopes,
         detail=[
             part
             for part in ("shapes", "stacks", "memory")
@@ -85,7 +84,43 @@ def _read(spool: Path) -> Trace:
     )
 
 
-def _manifest(spool: Path) -> files.Manifest:
+def read_system(spool: Path) -> list[System]:
+    path = spool / layout.SYSTEM
+    return [msgspec.json.decode(path.read_bytes(), type=System)] if path.exists() else []
+
+
+def _window_notices(
+    switches: list[files.Switch], manifest: files.Manifest, ends: Sequence[ProcessEnd], end_ns: int | None
+) -> list[str]:
+    notices = []
+    if manifest.steps:
+        recorded = max((end.steps.index for end in ends), key=len).tolist()
+        notices.append(
+            f"--steps recorded only {steps_text(stretches(recorded))}."
+            if recorded
+            else "The program took none of the steps that --steps asks for."
+        )
+    if switches:
+        times = [manifest.to_epoch(switch.monotonic_ns) for switch in switches]
+        edges = [manifest.origin_epoch_ns, *times, max(end_ns or 0, times[-1])]
+        windows = [
+            f"from {duration_text(start - edges[0])} to {duration_text(end - edges[0])}"
+            for start, end in Spans.of_switches(edges[: len(edges) // 2 * 2]).pairs
+            if end > start
+        ]
+        when = listed(windows) if len(windows) <= 3 else f"in {len(windows):,} windows"
+        notices.append(
+            f"The recording ran only {when}." if windows else "No window opened, so nothing was recorded."
+        )
+    if behind := sum(switch.for_backlog for switch in switches):
+        notices.append(
+            f"pprof-run fell behind the program, and held the recording {count_of(behind, 'time')}. "
+            "Record less with --scopes=top, or raise --spool-limit."
+        )
+    return notices
+
+
+def read_manifest(spool: Path) -> files.Manifest:
     content = json.loads((spool / layout.MANIFEST).read_bytes())
     if content["version"] > layout.VERSION:
         raise UnreadableTrace(
@@ -94,7 +129,7 @@ def _manifest(spool: Path) -> files.Manifest:
     return msgspec.convert(content, files.Manifest)
 
 
-def _outcome(spool: Path) -> files.Outcome | None:
+def read_outcome(spool: Path) -> files.Outcome | None:
     try:
         return msgspec.json.decode((spool / layout.OUTCOME).read_bytes(), type=files.Outcome)
     except (FileNotFoundError, msgspec.DecodeError):
@@ -126,7 +161,5 @@ def _collector(logs: Sequence[files.Log], manifest: files.Manifest) -> tuple[str
         return "native", [
             f"A process went unrecorded: the native recorder was unavailable: {c}." for c in causes
         ]
-    notices = [
-        f"Fell back to Kineto, which is slower and keeps every event in memory: {cause}." for cause in causes
-    ]
+    notices = [f"Fell back to Kineto, which is slower: {cause}." for cause in causes]
     return "native" if "native" in names else "kineto", notices

@@ -1,7 +1,8 @@
 """The JSON files of a spool. See docs/formats.md."""
 
+from collections import defaultdict
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -21,9 +22,15 @@ class Manifest(msgspec.Struct):
     stacks: bool
     omit_stacks: bool
     memory: bool
+    steps: list[tuple[int | None, int | None]]
+    max_events: int
+    spool_limit_bytes: int
 
     def to_epoch(self, monotonic_ns: int) -> int:
         return monotonic_ns - self.origin_monotonic_ns + self.origin_epoch_ns
+
+    def to_monotonic(self, epoch_ns: int) -> int:
+        return epoch_ns - self.to_epoch(0)
 
 
 class Outcome(msgspec.Struct):
@@ -33,6 +40,13 @@ class Outcome(msgspec.Struct):
     peak_rss_bytes: dict[str, int]
     still_running: list[str]
     notices: list[str]
+
+
+class Switch(msgspec.Struct):
+    """pprof-run holds or releases the recording. They alternate, beginning with a hold."""
+
+    monotonic_ns: int
+    for_backlog: bool
 
 
 class _Entry(msgspec.Struct, tag_field="entry"):
@@ -45,6 +59,16 @@ class Introduction(_Entry, tag="process"):
     program: str
     forked: bool
     torch: str
+    home: str
+
+
+class Role(_Entry, tag="role"):
+    name: str
+    is_worker: bool
+
+
+class Rank(_Entry, tag="rank"):
+    rank: int
 
 
 class Collector(_Entry, tag="collector"):
@@ -73,16 +97,34 @@ class WindowOpened(_Entry, tag="window_opened"):
     window: int
     devices: list[str]
     ops: bool
+    lent: bool  # to the program's own profiler
+
+
+class WindowLost(_Entry, tag="window_lost"):
+    window: int
+
+
+class Resting(_Entry, tag="resting"):
+    """A gap follows the last window."""
+
+
+class Stall(_Entry, tag="stall"):
+    start_ns: int
 
 
 class WindowSaved(_Entry, tag="window_saved"):
     window: int
     marks: tuple[list[int], list[int]]
     stop_ns: int
+    waited: bool  # for the devices
     names: dict[int, str]
 
 
 class Step(_Entry, tag="step"):
+    start_ns: int
+    end_ns: int
+    source: int
+    flags: int
     tid: int
 
 
@@ -104,6 +146,11 @@ class Exit(_Entry, tag="exit"):
 
 _ENTRY_DECODER = msgspec.json.Decoder(
     Introduction
+    | Role
+    | Rank
+    | WindowLost
+    | Resting
+    | Stall
     | Collector
     | RecorderUnavailable
     | Notice
@@ -120,19 +167,50 @@ _Wanted = TypeVar("_Wanted", bound=_Entry)
 
 
 class Log:
+    """Follows the file as it grows."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.damaged_lines = 0
-        self._entries: list[_Entry] = []
-        path = folder / layout.LOG
-        for line in path.read_bytes().splitlines() if path.exists() else ():
+        self._read_bytes = 0
+        self._entries: dict[type, list[Any]] = defaultdict(list)
+
+    def refresh(self, is_final: bool) -> None:
+        try:
+            with open(self.folder / layout.LOG, "rb") as file:
+                file.seek(self._read_bytes)
+                added = file.read()
+        except FileNotFoundError:
+            return
+        added = added if is_final else added[: added.rfind(b"\n") + 1]
+        self._read_bytes += len(added)
+        for line in added.splitlines():
             try:
-                self._entries.append(_ENTRY_DECODER.decode(line))
+                entry = _ENTRY_DECODER.decode(line)
+                self._entries[type(entry)].append(entry)
             except msgspec.DecodeError:
                 self.damaged_lines += 1
 
     def all(self, kind: type[_Wanted]) -> list[_Wanted]:
-        return [entry for entry in self._entries if isinstance(entry, kind)]
+        return self._entries[kind]
 
     def first(self, kind: type[_Wanted]) -> _Wanted | None:
         return next(iter(self.all(kind)), None)
+
+    def take(self, kind: type[_Wanted], after_ns: int, until_ns: int) -> list[_Wanted]:
+        """Those written between two monotonic times. It forgets all up to the second."""
+        entries = self.all(kind)
+        self._entries[kind] = [entry for entry in entries if entry.monotonic_ns > until_ns]
+        return [entry for entry in entries if after_ns < entry.monotonic_ns <= until_ns]
+
+
+def read_switches(spool: Path) -> list[Switch]:
+    path = spool / layout.SWITCHES
+    lines = path.read_bytes() if path.exists() else b""
+    return msgspec.json.Decoder(Switch).decode_lines(lines[: lines.rfind(b"\n") + 1])
+
+
+def stall_times(log: Log, manifest: Manifest) -> list[tuple[int, int]]:
+    return [
+        (manifest.to_epoch(each.start_ns), manifest.to_epoch(each.monotonic_ns)) for each in log.all(Stall)
+    ]

@@ -1,132 +1,224 @@
-"""Joins one process's part of a spool: its log, its records and Kineto's windows."""
+"""Reads one process's part of a spool, a piece at a time, while the process may still be running."""
 
 import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from pprof_run.collectors.agent import layout
-from pprof_run.model.errors import UnreadableTrace
-from pprof_run.model.merge import merge
+from pprof_run.model.kinds import Kind
 from pprof_run.model.run import Process
-from pprof_run.model.text import count_of
-from pprof_run.model.trace import Events, Trace
+from pprof_run.model.spans import FOREVER, Spans
+from pprof_run.model.trace import Trace
 from pprof_run.readers import spool_files as files
-from pprof_run.readers.allocations import recorded_allocations
-from pprof_run.readers.details import with_details
-from pprof_run.readers.device_spans import spans_as_trace
-from pprof_run.readers.records import recorded_events
-from pprof_run.readers.reported import backend_events, pause_switches, step_ends, without_pauses
-from pprof_run.readers.sites import with_sources
-from pprof_run.readers.streams import Streams
-from pprof_run.readers.window import outermost_ops_only, read_window
+from pprof_run.readers.chunks import RECORD, Cursor, Pending, Tag, chunk_bytes, chunk_path, chunks_in
+from pprof_run.readers.piece import Learnt, Sources, join_piece
+from pprof_run.readers.step_marks import StepMarks
+from pprof_run.readers.streams import Clock, Streams
 
-_PRIVATE_USE = "privateuse1"
-_NO_CUDA_RECORDS = (
-    "the driver gave Kineto no records. Stop any other tool that holds CUPTI (Nsight, DCGM's profiling "
-    "metrics), and check that the driver is as new as torch's CUDA and allows profiling."
-)
-_NO_PLUG_IN = "Kineto gave no records for it. Install a build of its backend that has a Kineto plug-in."
+_STATUS = np.dtype([("ticks", "<i8"), ("run_ns", "<i8"), ("error", "<i8")])
+_LEAST_PIECE_BYTES = 3 << 20
+_MOST_CHUNKS = 8  # of a stream in one piece, unless a Kineto window holds them together
+_ALL_CHUNKS = 1 << 30
 
 
-class ProcessPart(NamedTuple):
+class Piece(NamedTuple):
+    """An event that is open at `until_ns` ends at FOREVER, and is in the next piece again."""
+
     trace: Trace
-    devices: set[str]  # those that the process used or that gave records, under all their names
-    ops_collected: bool
+    since_ns: int
+    until_ns: int
 
 
-def read_process(
-    log: files.Log, introduction: files.Introduction, manifest: files.Manifest, outcome: files.Outcome | None
-) -> ProcessPart:
-    exit_entry = log.first(files.Exit)
-    sampled_peak = outcome.peak_rss_bytes.get(log.folder.name) if outcome else None
-    process = Process(
-        pid=introduction.pid,
-        name=introduction.program + (" (forked)" if introduction.forked else ""),
-        rank=introduction.rank,
-        peak_rss_bytes=exit_entry.peak_rss_bytes if exit_entry else sampled_peak,
-    )
-    gone_ns = manifest.to_epoch(exit_entry.monotonic_ns) if exit_entry else None
-    if gone_ns is None and outcome and outcome.pid == process.pid:
-        gone_ns = manifest.to_epoch(outcome.end_monotonic_ns)
+@dataclass
+class Progress:
+    """A checkpoint holds this, so its field names are a format."""
 
-    streams = Streams(log.folder, manifest.origin_epoch_ns) if (log.folder / layout.STATUS).exists() else None
-    used = log.all(files.DeviceUsed)
-    backend = next((entry.backend for entry in used if entry.device == _PRIVATE_USE), None)
-    windows, traced, silent, notices = _read_windows(log, process, streams)
-    if streams and len((spans := spans_as_trace(streams, process)).events):
-        windows.append(spans)
-        traced.add(_PRIVATE_USE)
-    for device in (entry.device for entry in used if entry.device in silent - traced):
-        name = backend if device == _PRIVATE_USE else device
-        cause = _NO_CUDA_RECORDS if device == "cuda" else _NO_PLUG_IN
-        notices.append(f"{name} activity was not collected: {cause}")
-    if len(switches := pause_switches(log, manifest)):
-        windows = [without_pauses(window, switches) for window in windows]
-        notices.append(f"The program paused the recording {count_of((len(switches) + 1) // 2, 'time')}.")
-    ops, others = (
-        Trace(Events.of(0), [], [], [process]),
-        [backend_events(log, streams, process), step_ends(log, manifest, process)],
-    )
-    if streams:
-        ops = with_details(recorded_events(streams, process, gone_ns), streams, not manifest.omit_stacks)
-        others.append(recorded_allocations(streams, process))
-    trace = merge([ops, *windows, *(part for part in others if len(part.events) or part.run.notices)], True)
-    trace = _with_backend_name(trace, traced, backend)
-    if streams and traced:
-        trace = with_sources(trace, streams, with_ops=manifest.scope_names != ["all"])
-    elif traced:
-        notices.append("Syncs have no source lines: only the native recorder notes them.")
-    if manifest.outermost_only and manifest.ops and not streams:
-        trace = outermost_ops_only(trace)
-        notices.append("Kineto cannot skip nested ops, so --scopes=top was applied after recording them all.")
+    until_ns: int = 0
+    is_finished: bool = False
+    clock: Clock | None = None
+    cursors: dict[int, Cursor] = field(default_factory=dict)
+    windows_read: int = 0
+    steps: StepMarks = field(default_factory=StepMarks)
+    steps_logged_ns: int = 0
+    learnt: Learnt = field(default_factory=Learnt)
+    events: int = 0
+    in_flight: list[str] = field(default_factory=list)
 
-    if log.damaged_lines:
-        notices.append(
-            f"{count_of(log.damaged_lines, 'line')} of the log of process {process.pid} could not be read."
+
+class ProcessReader:
+    def __init__(self, folder: Path, manifest: files.Manifest, progress: Progress) -> None:
+        self.log = files.Log(folder)
+        self.progress = progress
+        self._folder = folder
+        self._manifest = manifest
+
+    @property
+    def process(self) -> Process:
+        (introduction,), roles = self.log.all(files.Introduction), self.log.all(files.Role)
+        role = roles[-1].name if roles else "forked" if introduction.forked else None
+        ranks = [introduction.rank, *(entry.rank for entry in self.log.all(files.Rank)[:1])]
+        return Process(introduction.pid, introduction.program + (f" ({role})" if role else ""), ranks[-1])
+
+    @property
+    def error(self) -> int:
+        """What stopped the recorder."""
+        return int(status["error"]) if (status := self._status()) is not None else 0
+
+    def held(self, switches: list[files.Switch]) -> Spans:
+        """When the recording was paused, by the program or by pprof-run."""
+        ours, programs = (
+            Spans.of_switches([self._manifest.to_epoch(entry.monotonic_ns) for entry in entries])
+            for entries in (switches, self.log.all(files.Paused))
         )
-    if outcome and log.folder.name in outcome.still_running and not exit_entry and len(trace.events):
-        notices.append(f"Process {process.pid} outlived the program, and its later ops are missing.")
-    trace = trace.with_notices(*(entry.text for entry in log.all(files.Notice)), *notices)
-    return ProcessPart(
-        trace.with_run(devices_collected=bool(traced)),
-        devices=traced | {entry.device for entry in used} | ({backend} if backend else set()),
-        ops_collected=bool(streams or windows),
-    )
+        return ours.union(programs)
 
+    def next_piece(
+        self, horizon_ns: int, switches: list[files.Switch], gone_ns: int | None = None, hurry: bool = False
+    ) -> Piece | None:
+        """None if too little is there yet. `horizon_ns` is FOREVER once the process writes no more.
 
-def _read_windows(
-    log: files.Log, process: Process, streams: Streams | None
-) -> tuple[list[Trace], set[str], set[str], list[str]]:
-    """The windows, the devices that gave records, those that gave none, and notices."""
-    saved = {entry.window: entry for entry in log.all(files.WindowSaved)}
-    windows, notices = [], []
-    traced: set[str] = set()
-    silent: set[str] = set()
-    for opened in log.all(files.WindowOpened):
-        lost = (
-            f"{'Ops' if opened.ops else 'Device events'} that Kineto held for process {process.pid} were lost"
+        A piece ends with a step or a Kineto window where it can, which keeps together a forward op and its
+        backward node, or an op and its kernels. With `hurry`, it ends anywhere.
+        """
+        progress, is_over = self.progress, horizon_ns == FOREVER
+        if progress.is_finished:
+            return None
+        if progress.clock is None and (status := self._status()) is not None and status["ticks"]:
+            progress.clock = Clock(
+                int(status["ticks"]), self._manifest.origin_epoch_ns + int(status["run_ns"]), 1
+            )
+        logged = self.log.take(files.Step, progress.steps_logged_ns, FOREVER)
+        progress.steps_logged_ns = logged[-1].monotonic_ns if logged else progress.steps_logged_ns
+        progress.steps.add_logged(logged, self._manifest)
+
+        window, window_start, window_end = self._next_window(is_over)
+        has_window = window_end is not None and (is_over or window_end <= horizon_ns)
+        chunks = chunks_in(self._folder)
+        if not (is_over or hurry or has_window) and (
+            self._waiting_bytes(chunks) < _LEAST_PIECE_BYTES or window_start < progress.until_ns
+        ):
+            return None
+        pending, complete_ns = self._read(chunks, _MOST_CHUNKS)
+        if has_window and window_end is not None and complete_ns >= window_start:
+            if complete_ns < window_end:
+                pending, complete_ns = self._read(chunks, _ALL_CHUNKS)
+            is_last = is_over and complete_ns == FOREVER and window is self.log.all(files.WindowOpened)[-1]
+            until_ns = FOREVER if is_last else max(window_end, progress.until_ns)
+        else:
+            window, limit_ns = None, min(horizon_ns, complete_ns, FOREVER if hurry else window_start)
+            ends = progress.steps.end[progress.steps.end <= limit_ns][-1:]
+            if limit_ns != FOREVER and len(ends) and ends[0] > progress.until_ns:
+                until_ns = int(ends[0])
+            elif limit_ns > progress.until_ns and (hurry or limit_ns == complete_ns):
+                until_ns = limit_ns
+            else:
+                return None
+        return self._cut(pending, until_ns, window, switches, gone_ns)
+
+    def used_files(self) -> list[Path]:
+        """Those that are read to their end."""
+        cursors, used = self.progress.cursors, []
+        for number, chunks in chunks_in(self._folder).items():
+            if cursor := cursors.get(number):
+                wanted = (chunk for chunk in chunks if cursor.is_closed or chunk < cursor.chunk)
+                used += [chunk_path(self._folder, number, chunk) for chunk in wanted]
+        windows = range(1, self.progress.windows_read + 1)
+        unreadable = self.progress.learnt.unreadable_windows
+        return used + [self._folder / layout.window_file(at) for at in windows if at not in unreadable]
+
+    def _status(self) -> np.void | None:
+        path = self._folder / layout.STATUS
+        return next(iter(np.fromfile(path, _STATUS, 1)), None) if path.exists() else None
+
+    def _next_window(self, is_over: bool) -> tuple[files.WindowOpened | None, int, int | None]:
+        """With its start, and its end if it has one yet."""
+        waiting = self.log.all(files.WindowOpened)[self.progress.windows_read :]
+        if not waiting:
+            return None, FOREVER, None
+        closings: list[files.WindowSaved | files.WindowLost] = [
+            *self.log.all(files.WindowSaved),
+            *self.log.all(files.WindowLost),
+        ]
+        start_ns = self._manifest.to_epoch(waiting[0].monotonic_ns)
+        ends = [
+            self._manifest.to_epoch(each.monotonic_ns)
+            for each in closings
+            if each.window == waiting[0].window
+        ]
+        return waiting[0], start_ns, ends[0] if ends else start_ns if is_over or len(waiting) > 1 else None
+
+    def _waiting_bytes(self, chunks: dict[int, list[int]]) -> int:
+        cursors = {number: self.progress.cursors.get(number) or Cursor() for number in chunks}
+        return sum(
+            chunk_bytes(chunk)
+            for number, cursor in cursors.items()
+            for chunk in chunks[number]
+            if not cursor.is_closed and (chunk > cursor.chunk or not cursor.index)
         )
-        if opened.window not in saved:
-            notices.append(f"{lost}: it ended before they could be saved.")
-            continue
-        path = log.folder / layout.window_file(opened.window)
-        try:
-            window = read_window(path, opened, saved[opened.window], process, streams)
-        except UnreadableTrace as error:
-            notices.append(f"{lost}: {error}")  # it names the file, so the spool is kept
-            continue
-        windows.append(window)
-        (traced if window.run.devices_collected else silent).update(opened.devices)
-    return windows, traced, silent, notices
 
+    def _read(self, chunks: dict[int, list[int]], most_chunks: int) -> tuple[dict[int, Pending], int]:
+        """What lies ahead in each stream, and the time up to which that is everything."""
+        progress = self.progress
+        if progress.clock is None:
+            return {}, FOREVER
+        cursors = progress.cursors
+        cursors.update({number: Cursor() for number in chunks if number not in cursors})
+        pending = {
+            number: Pending(
+                self._folder, number, cursor, -1 if cursor.is_closed else max(chunks[number]), most_chunks
+            )
+            for number, cursor in sorted(cursors.items())
+            if not cursor.is_closed or cursor.open_indexes
+        }
+        readings = np.concatenate(
+            [np.empty(0, RECORD), *(each.tagged(Tag.CLOCK) for each in pending.values())]
+        )
+        clock = progress.clock.through(readings, self._manifest.origin_epoch_ns, not progress.until_ns)
+        progress.clock = clock
+        progress.steps.add_recorded(pending, clock)
+        complete = min((each.complete_until for each in pending.values()), default=FOREVER)
+        return pending, FOREVER if complete == FOREVER else int(clock.to_ns(complete)) + 2
 
-def _with_backend_name(trace: Trace, traced: set[str], registered: str | None) -> Trace:
-    """Kineto's categories say `privateuse1`, or whatever the plug-in likes."""
-    if len(traced) != 1:
-        return trace
-    (name,) = traced
-    name = registered if name == _PRIVATE_USE and registered else name
-    processes = [
-        each if each.device is None else dataclasses.replace(each, backend=name, name=f"{name}:{each.device}")
-        for each in trace.processes
-    ]
-    return dataclasses.replace(trace, processes=processes)
+    def _cut(
+        self,
+        pending: dict[int, Pending],
+        until_ns: int,
+        window: files.WindowOpened | None,
+        switches: list[files.Switch],
+        gone_ns: int | None,
+    ) -> Piece:
+        progress, manifest = self.progress, self._manifest
+        since_ns, is_last, streams = progress.until_ns, until_ns == FOREVER, None
+        if clock := progress.clock:
+            streams = Streams(pending, until_ns, clock, manifest.origin_epoch_ns, is_last)
+            progress.clock = clock if is_last else clock.moved_to(until_ns)
+        times = manifest.to_monotonic(since_ns), manifest.to_monotonic(until_ns)
+        stalls = [each for each in files.stall_times(self.log, manifest) if since_ns < each[1] <= until_ns]
+        sources = Sources(streams, window, self.log.take(files.BackendEvent, *times), stalls)
+        unwanted = progress.steps.unwanted(manifest)
+        trace = join_piece(
+            sources, self.log, manifest, self.process, self.held(switches), unwanted, progress.learnt
+        )
+        progress.until_ns, progress.is_finished = until_ns, is_last
+        progress.events += int(np.count_nonzero(trace.events.kind != Kind.PAUSE))
+        for cursor in progress.cursors.values():
+            if cursor.is_closed and not cursor.open_indexes:
+                cursor.texts = []
+        progress.windows_read += window is not None
+        progress.in_flight += [event.name for event in trace.run.in_flight]
+        return Piece(self._with_ends(trace, gone_ns) if is_last else trace, since_ns, until_ns)
+
+    def _with_ends(self, trace: Trace, gone_ns: int | None) -> Trace:
+        """The events that never ended last for as long as the process did, or the recording."""
+        events = trace.events
+        is_open = events.end == FOREVER
+        last_ns = int(np.where(is_open, events.start, events.end).max(initial=0))
+        if exit_entry := self.log.first(files.Exit):
+            gone_ns = self._manifest.to_epoch(exit_entry.monotonic_ns)
+        if not self.error:
+            self.progress.in_flight += [trace.strings[name] for name in events.name[is_open]]
+            last_ns = max(last_ns, gone_ns or 0)
+        return dataclasses.replace(trace, events=events.replace(end=np.where(is_open, last_ns, events.end)))

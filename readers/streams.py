@@ -1,45 +1,18 @@
-"""Decodes the record streams that the native recorder wrote in one process. See docs/formats.md."""
+"""Decodes one piece of the record streams that the native recorder wrote in a process."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import IntEnum
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from pprof_run.collectors.agent import layout
 from pprof_run.model.columns import Ints
+from pprof_run.model.spans import FOREVER
+from pprof_run.readers.chunks import OPERAND_MASK, RECORD, Cursor, Pending, Records, Tag, tags_of, texts_in
 
-_HEADER = np.dtype([("tid", "<u4"), ("pthread_id", "<u4"), ("thread_name", "S24")])
-_RECORD = np.dtype([("ticks", "<i8"), ("value", "<u4"), ("head", "<u4")])
-_STATUS = np.dtype([("ticks", "<i8"), ("run_ns", "<i8"), ("error", "<i8")])
-_TAG_SHIFT = 24
-_OPERAND_MASK = (1 << _TAG_SHIFT) - 1
-_TEXT_BYTES = 12
 _STILL_OPEN = 0xFFFFFFFF
-NO_END = -1
-
-
-class Tag(IntEnum):
-    """Where several records make one note, this is the first, and the others count up from it."""
-
-    USER_SCOPE = 8
-    LATE_END = 64
-    TEXT = 65
-    CLOCK = 66
-    SITE = 67
-    SPAN = 69
-    FORWARD = 72
-    BACKWARD = 73
-    DEBUG_HANDLE = 74
-    SHAPES = 75
-    STACK = 76
-    REPORT = 77
-    MEMORY = 80
-    PARAMETER = 85
+_SHORTEST_BASELINE_NS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +24,26 @@ class Clock:
     def to_ns(self, ticks: ArrayLike) -> Ints:
         elapsed: Ints = ((np.asarray(ticks, np.int64) - self.ticks) * self.ns_per_tick).astype(np.int64)
         return elapsed + self.epoch_ns
+
+    def to_ticks(self, epoch_ns: int) -> int:
+        return (
+            FOREVER
+            if epoch_ns >= FOREVER
+            else self.ticks + int((epoch_ns - self.epoch_ns) / self.ns_per_tick)
+        )
+
+    def through(self, readings: Records, origin_ns: int, is_first: bool) -> "Clock":
+        """Turned towards the latest reading. Its own point stays, so time never jumps between pieces."""
+        if not len(readings):
+            return self
+        last = readings[readings["ticks"].argmax()]
+        elapsed = origin_ns + ((int(last["head"]) & OPERAND_MASK) << 32 | int(last["value"])) - self.epoch_ns
+        if last["ticks"] <= self.ticks or elapsed < (1 if is_first else _SHORTEST_BASELINE_NS):
+            return self
+        return Clock(self.ticks, self.epoch_ns, elapsed / (int(last["ticks"]) - self.ticks))
+
+    def moved_to(self, epoch_ns: int) -> "Clock":
+        return Clock(self.to_ticks(epoch_ns), epoch_ns, self.ns_per_tick)
 
 
 class Notes(NamedTuple):
@@ -65,40 +58,86 @@ class Notes(NamedTuple):
 
 
 class Stream:
-    def __init__(self, chunks: Sequence[Path]) -> None:
-        header = np.fromfile(chunks[0], _HEADER, 1)[0]
-        self.tid, self.pthread_id = int(header["tid"]), int(header["pthread_id"])
-        self.thread_name: str = header["thread_name"].decode(errors="replace")
-        records = np.concatenate([np.fromfile(chunk, _RECORD, offset=_HEADER.itemsize) for chunk in chunks])
-        tag = (records["head"] >> _TAG_SHIFT).astype(np.uint8)
-        self.texts = _texts(records[tag == Tag.TEXT])
-        self.indexes = np.flatnonzero((tag > 0) & (tag < Tag.LATE_END))
-        self.is_scope = tag[self.indexes] == Tag.USER_SCOPE
-        self.name = records["head"][self.indexes] & _OPERAND_MASK
-        self.start, duration = records["ticks"][self.indexes], records["value"][self.indexes]
-        self.end = np.where(duration == _STILL_OPEN, NO_END, self.start + duration)
-        self._other_indexes = np.flatnonzero((tag >= Tag.LATE_END) & (tag != Tag.TEXT))
-        self._others, self._other_tags = records[self._other_indexes], tag[self._other_indexes]
+    """The events that were open when the last piece ended, and the records since."""
 
-    def tagged(self, tag: int) -> NDArray[np.void]:
+    def __init__(self, cursor: Cursor, pending: Pending, count: int, clock: Clock) -> None:
+        self.cursor = cursor
+        self._clock = clock
+        records, tag, carried = pending.records[:count], pending.tags[:count], len(pending.carried)
+        cursor.texts += texts_in(records[np.flatnonzero(tag == Tag.TEXT)])
+        if carried:
+            records, tag = (
+                np.concatenate([pending.carried, records]),
+                np.append(tags_of(pending.carried), tag),
+            )
+        self._records = records
+        self._positions = np.flatnonzero(tag < Tag.LATE_END)
+        self.indexes = self._positions + (cursor.index - carried)
+        self.indexes[: len(cursor.open_indexes)] = cursor.open_indexes
+        self.is_scope = tag[self._positions] == Tag.USER_SCOPE
+        self.name = records["head"][self._positions] & OPERAND_MASK
+        ticks, duration = records["ticks"][self._positions], records["value"][self._positions]
+        self.start_ns = clock.to_ns(ticks)
+        self.start_ns[: len(cursor.open_start_ns)] = cursor.open_start_ns
+        self.end_ticks = np.where(duration == _STILL_OPEN, FOREVER, ticks + duration)
+        self._other_positions = np.flatnonzero((tag >= Tag.LATE_END) & (tag != Tag.TEXT))
+        self._others, self._other_tags = records[self._other_positions], tag[self._other_positions]
+
+    @property
+    def end_ns(self) -> Ints:
+        """FOREVER for an event that is open when the piece ends."""
+        is_open = self.end_ticks == FOREVER
+        return np.where(is_open, FOREVER, self._clock.to_ns(np.where(is_open, 0, self.end_ticks)))
+
+    def tagged(self, tag: int) -> Records:
         return self._others.compress(self._other_tags == tag)
 
     def events_before(self, tag: int) -> Ints:
-        return np.asarray(self.indexes.searchsorted(self._other_indexes[self._other_tags == tag]) - 1)
+        return np.asarray(self._positions.searchsorted(self._other_positions[self._other_tags == tag]) - 1)
+
+    def end_late(self, ends: Records) -> None:
+        if len(self.indexes):
+            # A record has room for the low 32 bits of an index only.
+            wanted = self.indexes[-1] - (self.indexes[-1] - ends["value"]) % (1 << 32)
+            found = self.indexes.searchsorted(wanted)
+            is_known = self.indexes[found] == wanted
+            self.end_ticks[found[is_known]] = ends["ticks"][is_known]
+
+    def carry_open_events(self, until_ticks: int) -> None:
+        self.end_ticks[self.end_ticks > until_ticks] = FOREVER
+        still_open = np.flatnonzero(self.end_ticks == FOREVER)
+        is_detail = (self._other_tags >= Tag.FORWARD) & (self._other_tags <= Tag.STACK)
+        details = self._other_positions[is_detail]
+        details = details[np.isin(self._positions.searchsorted(details) - 1, still_open)]
+        kept = self._records[np.union1d(self._positions[still_open], details)]
+        self.cursor.open_records = kept.tobytes()
+        self.cursor.open_indexes = self.indexes[still_open].tolist()
+        self.cursor.open_start_ns = self.start_ns[still_open].tolist()
 
 
 class Streams:
-    def __init__(self, folder: Path, origin_ns: int) -> None:
-        status = np.fromfile(folder / layout.STATUS, _STATUS, 1)[0]
-        self.error = int(status["error"])
-        self.origin_ns = origin_ns
-        self.all = _read_streams(folder)
-        self.texts = [text for stream in self.all for text in stream.texts]
-        self.first_texts = np.cumsum([0, *(len(stream.texts) for stream in self.all)])
-        self.clock = self._fit_clock(int(status["ticks"]), int(status["run_ns"]))
+    def __init__(
+        self, pending: Mapping[int, Pending], until_ns: int, clock: Clock, origin_ns: int, is_last: bool
+    ) -> None:
+        """Takes the records up to `until_ns`, and moves each cursor past them."""
+        self.clock, self.origin_ns = clock, origin_ns
+        until_ticks = clock.to_ticks(until_ns)
+        counts = {number: each.count_until(until_ticks) for number, each in pending.items()}
+        streams = {
+            number: Stream(each.cursor, each, counts[number], clock) for number, each in pending.items()
+        }
+        self.all = list(streams.values())
+        late = np.concatenate([np.empty(0, RECORD), *(stream.tagged(Tag.LATE_END) for stream in self.all)])
+        for number in streams.keys() & set(np.unique(late["head"] & OPERAND_MASK).tolist()):
+            streams[number].end_late(late[late["head"] & OPERAND_MASK == number])
+        for number, stream in streams.items():
+            stream.carry_open_events(until_ticks)
+            pending[number].advance(counts[number], is_last)
+        self.texts = [text for stream in self.all for text in stream.cursor.texts]
+        self.first_texts = np.cumsum([0, *(len(stream.cursor.texts) for stream in self.all)])
 
     def notes(self, first: Tag, length: int = 1) -> Notes:
-        parts, events = [np.empty((length, 0), _RECORD)], [np.empty(0, np.int64)]
+        parts, events = [np.empty((length, 0), RECORD)], [np.empty(0, np.int64)]
         first_event = 0
         for stream in self.all:
             records = [stream.tagged(first + at) for at in range(length)]
@@ -110,48 +149,9 @@ class Streams:
         source = np.repeat(np.arange(len(self.all)), [part.shape[1] for part in parts[1:]])
         first_text, tid = (
             self.first_texts[source],
-            np.array([each.tid for each in self.all], np.int64)[source],
+            np.array([each.cursor.tid for each in self.all], np.int64)[source],
         )
-        text = (joined["head"] & _OPERAND_MASK) + first_text
+        text = (joined["head"] & OPERAND_MASK) + first_text
         return Notes(
             joined["ticks"], joined["value"].astype(np.int64), text, first_text, tid, np.concatenate(events)
         )
-
-    def _fit_clock(self, ticks: int, run_ns: int) -> Clock:
-        readings = np.concatenate([np.empty(0, _RECORD), *(stream.tagged(Tag.CLOCK) for stream in self.all)])
-        if not len(readings):
-            return Clock(ticks, self.origin_ns + run_ns, 1.0)
-        last = readings[readings["ticks"].argmax()]
-        last_run_ns = (int(last["head"]) & _OPERAND_MASK) << 32 | int(last["value"])
-        return Clock(ticks, self.origin_ns + run_ns, (last_run_ns - run_ns) / (int(last["ticks"]) - ticks))
-
-
-def _read_streams(folder: Path) -> list[Stream]:
-    chunks: dict[int, dict[int, Path]] = defaultdict(dict)
-    for path in folder.glob(f"*{layout.CHUNK_SUFFIX}"):
-        if np.fromfile(path, "<u4", 1).any():  # with no tid yet, the process died while making it
-            number, position = map(int, path.stem.split("."))
-            chunks[number][position] = path
-    streams = {
-        number: Stream([chunks[number][position] for position in range(len(chunks[number]))])
-        for number in sorted(chunks)
-    }
-    late = np.concatenate(
-        [np.empty(0, _RECORD), *(stream.tagged(Tag.LATE_END) for stream in streams.values())]
-    )
-    for number in np.unique(late["head"] & _OPERAND_MASK).tolist():
-        ends, stream = late[late["head"] & _OPERAND_MASK == number], streams[number]
-        # A process that is still running may have ended an event that began after its stream was read.
-        ends = ends[ends["value"] <= stream.indexes.max(initial=-1)]
-        stream.end[stream.indexes.searchsorted(ends["value"])] = ends["ticks"]
-    return list(streams.values())
-
-
-def _texts(records: NDArray[np.void]) -> list[str]:
-    pieces = records.view(np.uint8).reshape(-1, _RECORD.itemsize)[:, :_TEXT_BYTES]
-    ends = (np.flatnonzero(pieces[:, -1] == 0) + 1) * _TEXT_BYTES
-    joined = pieces.tobytes()
-    return [
-        joined[start:end].rstrip(b"\0").decode(errors="backslashreplace")
-        for start, end in zip([0, *ends.tolist()], ends.tolist(), strict=False)
-    ]

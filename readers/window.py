@@ -23,7 +23,7 @@ _MARKER = re.compile(re.escape(layout.CLOCK_MARKER))
 _BOOKKEEPING = re.compile(r"PyTorch Profiler \(\d+\)$|Iteration Start: |Record Window End$")
 _UNFINISHED = layout.UNFINISHED.replace(b" ", b"")
 _TRUNCATED = (
-    "Device activity ends before the program does: Kineto stops at 128 MB of device records. To raise that, "
+    "Device activity ends before its window does: Kineto stops at 128 MB of device records. To raise that, "
     "put ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB=1024 in a file and name the file in KINETO_CONFIG."
 )
 
@@ -32,11 +32,11 @@ def read_window(
     path: Path, opened: WindowOpened, saved: WindowSaved, process: Process, streams: Streams | None
 ) -> Trace:
     trace = _with_true_names(read_chrome(path), saved.names)
-    closing = _our_closing_calls(trace, saved.stop_ns)
-    if "cuda" in opened.devices and trace.events.is_any(WORK).any() and not closing.any():
+    closing = _our_closing_calls(trace, saved.stop_ns) & saved.waited
+    if "cuda" in opened.devices and saved.waited and trace.events.is_any(WORK).any() and not closing.any():
         trace = trace.with_notices(_TRUNCATED)
     is_marker = trace.is_named(_MARKER)
-    if streams:
+    if streams and not opened.lent:
         trace = _on_our_clock(trace, np.flatnonzero(is_marker), saved.marks, streams.clock)
     is_bookkeeping = trace.is_named(_BOOKKEEPING) & trace.events.is_any((Kind.OTHER, Kind.INSTANT))
     trace = trace.take(np.flatnonzero(~(is_marker | is_bookkeeping | closing)))

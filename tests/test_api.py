@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import pprof_run
+from pprof_run.folding.inputs import read_traces
 from pprof_run.model.kinds import Kind
-from pprof_run.readers.inputs import read_traces
 
 both_collectors = pytest.mark.parametrize("collector", ["native", "kineto"])
 

@@ -5,8 +5,8 @@ import lzma
 
 import pytest
 
+from pprof_run.folding.inputs import read_traces
 from pprof_run.model.errors import UnreadableTrace
-from pprof_run.readers.inputs import read_traces
 from support.commands import by_name
 from support.made_up import kernel, launch, op, scope, summary_of
 

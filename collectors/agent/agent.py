@@ -3,15 +3,24 @@
 import atexit
 import json
 import os
-import sys
 from typing import Any
 
 import torch
 
-from . import devices, layout, native, torch_private
+from . import devices, identity, layout, native, torch_private
 from .detail import start_detail
+from .gate import Gate
+from .hold import Hold
 from .kineto import KinetoWindows
+from .last_words import LastWords
 from .log import ProcessLog
+from .reports import Reports
+from .rotation import Rotation
+from .step_hooks import StepHooks
+from .steps import StepCounter
+from .wrapping import wrap
+
+_POLL_FOR_TIMED_WINDOWS_S = 0.02
 
 
 class Agent:
@@ -21,18 +30,35 @@ class Agent:
         self._log = ProcessLog(spool)
         self._recorder: native.NativeRecorder | None = None
         self._collector: str | None = None
+        self._pid, self._is_finished = os.getpid(), False
 
     def start(self) -> None:
-        self._introduce_process(forked=False)
-        if self._settings["ops"]:
+        log, settings = self._log, self._settings
+        identity.introduce_process(log, forked=False)
+        if settings["ops"]:
             self._choose_collector()
-        self._log.write("collector", name=self._collector)
-        op_scopes = self._settings["scopes"] if self._collector == "kineto" else ()
-        self._windows = KinetoWindows(self._log, self._recorder, op_scopes, self._settings["shapes"])
+        log.write("collector", name=self._collector)
+        recorder, op_scopes = self._recorder, settings["scopes"] if self._collector == "kineto" else ()
+        self._last_words = LastWords(self._finish)
+        self._windows = KinetoWindows(
+            log, recorder, op_scopes, settings["shapes"], settings["spool_limit_bytes"], self._on_kineto_start
+        )
+        self._hold = Hold(log, recorder, Gate(self._spool), settings["steps"], settings["exit_after"])
+        self._steps = StepCounter(log, recorder, self._hold, lambda moved: self._rotation.at_boundary(moved))
+        hooks = StepHooks(log, recorder, self._steps, self._hold.has_step_windows)
+        self._rotation = Rotation(
+            log, self._windows, recorder, self._hold, hooks.open_scopes, settings["max_events"]
+        )
         atexit.register(self._finish)
+        # It is how a child of multiprocessing ends, too.
+        wrap(os, "_exit", before=self._finish)
         os.register_at_fork(after_in_child=self._after_fork)
 
-        start_detail(self._log, self._recorder, self._settings)
+        with log.guard("count the steps"):
+            hooks.install()
+        with log.guard("name threads and processes"):
+            identity.follow_names(log, recorder, on_worker=hooks.turn_off)
+        start_detail(log, recorder, Reports(log, recorder, self._hold, hooks.end_step), settings)
         with self._log.guard("start Kineto"):
             if op_scopes or self._settings["devices"] != []:
                 torch_private.around_programs_profiler(self._windows.step_aside, self._windows.come_back)
@@ -43,17 +69,21 @@ class Agent:
             if op_scopes:
                 self._start_kineto_for_ops()
 
-    def _introduce_process(self, forked: bool) -> None:
-        self._log.open_folder()
-        rank = next((os.environ[name] for name in layout.RANK_VARIABLES if name in os.environ), "")
-        self._log.write(
-            "process",
-            pid=os.getpid(),
-            rank=int(rank) if rank.isdecimal() else None,
-            program=os.path.basename(sys.argv[0] if sys.argv else ""),
-            forked=forked,
-            torch=str(torch.__version__),
-        )
+    def _on_kineto_start(self) -> None:
+        self._last_words.arm()
+        self._windows.thread.when_idle = self._poll
+        if self._settings["timed"]:
+            self._windows.thread.idle_s = _POLL_FOR_TIMED_WINDOWS_S
+        if self._windows.is_open:
+            self._windows.thread.call(lambda: None)  # it is waiting with no timeout
+
+    def _poll(self) -> None:
+        try:
+            self._last_words.poll()
+            self._rotation.poll()
+        except Exception as error:
+            self._windows.thread.when_idle = None
+            self._log.fault("watch Kineto's window", error)
 
     def _choose_collector(self) -> None:
         wanted = self._settings["collector"]
@@ -105,20 +135,31 @@ class Agent:
                     "around each outermost op. That is an upper bound, "
                     "and shows no kernels, copies or syncs."
                 )
-        # A child that multiprocessing forked runs these finalizers, but no exit hook.
-        multiprocessing = sys.modules.get("multiprocessing")
-        if multiprocessing and multiprocessing.parent_process():
-            sys.modules["multiprocessing.util"].Finalize(None, self._finish, exitpriority=-100)
 
     def _after_fork(self) -> None:
         with self._log.guard("follow a fork"):
-            self._introduce_process(forked=True)
+            self._pid, self._is_finished = os.getpid(), False
+            self._last_words.disarm()
+            identity.introduce_process(self._log, forked=True)
             self._log.write("collector", name=self._collector)
             if self._recorder:
                 self._recorder.record_into(self._log.folder)
             self._windows.after_fork()
+            self._hold.after_fork()
+            self._steps.restart()
 
     def _finish(self) -> None:
+        if self._pid != os.getpid():  # forked behind Python's back
+            return
+        if not self._is_finished:
+            self._is_finished = True
+            self._note_the_end()
+        with self._log.guard("save Kineto's window"):
+            self._windows.finish()
+
+    def _note_the_end(self) -> None:
+        with self._log.guard("count the last step"):
+            self._steps.finish()
         with self._log.guard("read the peak memory"), open("/proc/self/status", "rb") as status:
             peak_kib = next(line.split()[1] for line in status if line.startswith(b"VmHWM:"))
             self._log.write("exit", peak_rss_bytes=int(peak_kib) * 1024)
@@ -126,8 +167,6 @@ class Agent:
             self._recorder.python_is_ending()
         if self._recorder and not self._recorder.stop_watching():
             self._log.notice("Noting source lines and device spans stopped early, on a fault.")
-        with self._log.guard("save Kineto's window"):
-            self._windows.close()
 
 
 def start(spool: str) -> None:

@@ -1,6 +1,7 @@
 """Starts what is recorded beside plain ops. A part that fails costs only itself."""
 
 import functools
+import gc
 import sys
 from typing import Any
 
@@ -12,11 +13,13 @@ from .native import NativeRecorder
 from .reports import Reports
 
 
-def start_detail(log: ProcessLog, recorder: NativeRecorder | None, settings: dict[str, Any]) -> None:
+def start_detail(
+    log: ProcessLog, recorder: NativeRecorder | None, reports: Reports, settings: dict[str, Any]
+) -> None:
     if settings["ops"]:
         with log.guard("take the program's own reports"):
             package: Any = sys.modules[__package__]
-            package.reports = Reports(log, recorder)
+            package.reports = reports
             package.reports.set_paused(package.paused)
             torch_private.once_rpc_starts(functools.partial(rpc.show_calls, log, package.reports, recorder))
         with log.guard("mark compiled code"):
@@ -28,6 +31,8 @@ def start_detail(log: ProcessLog, recorder: NativeRecorder | None, settings: dic
         if asked := asked + [f"--emit {ranges}" for ranges in settings["emit"]]:
             log.notice(f"Not collected, as only the native recorder can: {', '.join(asked)}.")
         return
+    with log.guard("note garbage collections"):
+        gc.callbacks.append(recorder.collection_listener())
     with log.guard("listen for backend events"):
         recorder.catch_backend_events()
     with log.guard("emit ranges"):
@@ -49,6 +54,6 @@ def _watch_memory(log: ProcessLog, recorder: NativeRecorder) -> None:
         recorder.yield_state(True)
         log.notice("Allocations were not collected while the program's own profiler ran.")
 
-    torch_private.around_programs_profiler(step_aside, functools.partial(recorder.yield_state, False))
+    torch_private.around_programs_profiler(step_aside, lambda _: recorder.yield_state(False))
     recorder.watch_memory()
     parameters.note_parameters(recorder.note_parameter)

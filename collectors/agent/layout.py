@@ -1,5 +1,7 @@
 """The names in a spool, shared by the launcher, the agent and the reader. See docs/formats.md."""
 
+import os
+
 VERSION = 1
 
 SPOOL_VARIABLE = "PPROF_RUN_SPOOL"
@@ -8,9 +10,15 @@ MANIFEST = "spool.json"
 OUTCOME = "outcome.json"
 INJECTED = "injected"
 BUILD_SOCKET = "build.sock"
+GATE = "gate"
+SWITCHES = "switches.jsonl"
+SYSTEM = "system.json"
+FOLDED = "folded"
 PROCESS_PREFIX = "process-"
 
 LOG = "log.jsonl"
+# Empty files: the process is a rank of a job, follows --steps, or is past its last window.
+RANKED, STEPPING, DONE = "ranked", "stepping", "done"
 STATUS = "status"
 CHUNK_SUFFIX = ".ops"
 LARGEST_CHUNK_BYTES = 1 << 20
@@ -19,7 +27,16 @@ SPARES = 4
 UNFINISHED = b'"finished": false'  # how Kineto marks an op that was open when its window closed
 CLOCK_MARKER = "pprof_run::clock_marker"
 
+# What ends a step. A process's steps are those of the last of these that it has.
+HELPER_CALL, MODEL_CALL, OPTIMIZER_STEP, STEP_CALL, PROFILER_STEP = range(5)
+COMPILED = 1  # a step's flag
+
 RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+
+
+def home() -> str:
+    """Within which pids mean the same."""
+    return f"{os.uname().nodename} {os.readlink('/proc/self/ns/pid')}"
 
 
 def window_file(index: int) -> str:

@@ -1,4 +1,4 @@
-"""Two things that Kineto does behind Python's back, undone through the C library."""
+"""What the agent needs of the C library, mostly to undo what Kineto does behind Python's back."""
 
 import contextlib
 import ctypes
@@ -6,6 +6,33 @@ import os
 from collections.abc import Iterator
 
 _libc = ctypes.CDLL(None)
+
+
+class _HeapFigures(ctypes.Structure):
+    _fields_ = tuple((f"figure_{at}", ctypes.c_size_t) for at in range(10))
+
+
+def heap_bytes() -> int:
+    """In use, whether mapped or in an arena. 0 before glibc 2.33."""
+    if not hasattr(_libc, "mallinfo2"):
+        return 0
+    figures = ctypes.CFUNCTYPE(_HeapFigures)(("mallinfo2", _libc))()
+    return int(figures.figure_4 + figures.figure_7)
+
+
+def signal_handler(number: int) -> int:
+    """The address of the C function, or 0 for the default action."""
+    return ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(number) or 0
+
+
+def handle_only_once(number: int) -> None:
+    _libc.sysv_signal(number, ctypes.c_void_p(signal_handler(number)))
+
+
+def die_of(number: int) -> None:
+    """Works on any thread, unlike `signal.signal`."""
+    _libc.signal(number, None)
+    os.kill(os.getpid(), number)
 
 
 def skip_static_destructors() -> None:

@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import signal
 import time
+import traceback
 from collections.abc import Iterator
 
 from . import layout
@@ -25,6 +27,10 @@ class ProcessLog:
         with contextlib.suppress(OSError), open(os.path.join(self.folder, layout.LOG), "ab") as file:
             file.write(line.encode(errors="replace") + b"\n")
 
+    def mark(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            open(os.path.join(self.folder, name), "wb").close()
+
     def notice(self, text: str) -> None:
         self.write("notice", text=text)
 
@@ -34,5 +40,16 @@ class ProcessLog:
         try:
             yield
         except Exception as error:
-            cause = str(error).partition("\n")[0]
-            self.notice(f"The collector failed to {task} ({type(error).__name__}: {cause}).")
+            if self.is_programs(error):
+                raise
+            self.fault(task, error)
+
+    def fault(self, task: str, error: Exception) -> None:
+        cause = str(error).partition("\n")[0]
+        self.notice(f"The collector failed to {task} ({type(error).__name__}: {cause}).")
+
+    @staticmethod
+    def is_programs(error: Exception) -> bool:
+        """Whether a signal handler of the program's raised it, which may happen in any code of ours."""
+        handlers = {getattr(signal.getsignal(each), "__code__", None) for each in signal.valid_signals()}
+        return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))

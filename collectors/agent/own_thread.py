@@ -3,7 +3,7 @@
 import _thread
 import signal
 from collections.abc import Callable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
@@ -13,9 +13,14 @@ class OwnThread:
     def __init__(self) -> None:
         self._tasks: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]]] = SimpleQueue()
         self._started = False
+        self._ident: int | None = None
+        self.when_idle: Callable[[], None] | None = None
+        self.idle_s = 0.1
 
     def call(self, task: Callable[[], _Result]) -> _Result:
         """Runs `task` there, and waits for it."""
+        if _thread.get_ident() == self._ident:
+            return task()
         if not self._started:
             # It inherits this mask, so it never takes a signal that is meant for the program.
             programs_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -32,9 +37,34 @@ class OwnThread:
         return result
 
     def _serve(self) -> None:
+        self._ident = _thread.get_ident()
         while True:
-            task, reply = self._tasks.get()
+            try:
+                task, reply = self._tasks.get(timeout=self.when_idle and self.idle_s)
+            except Empty:
+                if when_idle := self.when_idle:
+                    when_idle()
+                continue
             try:
                 reply.put(task())
             except Exception as error:
                 reply.put(error)
+
+
+def run_with_timeout(task: Callable[[], None], timeout_s: float) -> bool:
+    """False if it is still running. A Python that is ending starts no thread, so then it has no timeout."""
+    done: SimpleQueue[None] = SimpleQueue()
+
+    def run() -> None:
+        task()
+        done.put(None)
+
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:
+        run()
+    try:
+        done.get(timeout=timeout_s)
+    except Empty:
+        return False
+    return True

@@ -13,7 +13,7 @@ import torch
 from torch._C import _autograd, _profiler
 
 from . import libc
-from .wrapping import wrap
+from .wrapping import around_call, wrap
 
 PRIVATE_USE = "privateuse1"
 _ACTIVITIES = {"cuda": "CUDA", "xpu": "XPU", "mtia": "MTIA", "hpu": "HPU", PRIVATE_USE: "PrivateUse1"}
@@ -99,12 +99,42 @@ def module_call_code() -> CodeType:
     return code
 
 
-def open_user_scope(name: str) -> object:
-    return _autograd._record_function_with_args_enter(name)
+def module_call_slot() -> int:
+    """Where `nn.Module.__call__` keeps the C function that runs it."""
+    vectorcall_offset_field = id(FunctionType) + 7 * ctypes.sizeof(ctypes.c_void_p)
+    return id(torch.nn.Module.__call__) + ctypes.c_ssize_t.from_address(vectorcall_offset_field).value
 
 
-def close_user_scope(opened: object) -> None:
-    _autograd._record_function_with_args_exit(opened)
+def is_replica(module: Any) -> bool:
+    return bool(vars(module).get("_is_replica"))
+
+
+def on_new_optimizer(callback: Callable[[Any], None]) -> None:
+    """Unpickled ones too. Its class's `step` has torch's own wrapper by then."""
+    wrap(torch.optim.Optimizer, "_patch_step_function", after=callback, passed_on=1)
+
+
+def time_spent_compiling() -> float:
+    times = getattr(sys.modules.get("torch._dynamo.utils"), "cumulative_time_spent_ns", None)
+    return sum(times.values()) if times else 0
+
+
+def end_scope_early(scope: Any) -> None:
+    """Its own `__exit__` then does nothing."""
+    torch.ops.profiler._record_function_exit._RecordFunction(scope.record)
+
+
+def on_loader_worker(callback: Callable[[Any], None]) -> None:
+    wrap(torch.utils.data._utils.worker.WorkerInfo, "__init__", after=callback, passed_on=1)
+
+
+def on_process_group(callback: Callable[[Any], None]) -> None:
+    c10d = sys.modules.get("torch.distributed.distributed_c10d")
+    wrap(c10d, "_update_default_pg", after=callback, passed_on=1)
+
+
+def is_capturing_graph(device: str) -> bool:
+    return device == "cuda" and built_for(device) and bool(torch.cuda.is_current_stream_capturing())
 
 
 def on_device_module_registered(callback: Callable[[], None]) -> None:
@@ -121,12 +151,14 @@ def around_explicit_waits(module: object, before: Callable[[], None], after: Cal
             wrap(getattr(module, name), "synchronize", before, after)
 
 
-def around_programs_profiler(before: Callable[[], None], after: Callable[[], None]) -> None:
+def around_programs_profiler(before: Callable[[], None], after: Callable[[Any], None]) -> None:
+    """`after` gets that profiler's result."""
     for module in (torch.autograd, torch.autograd.profiler, vars(torch.autograd).get("profiler_legacy")):
         for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
             wrap(module, name, before=before)
         for name in ("_disable_profiler", "_disable_profiler_legacy"):
-            wrap(module, name, after=after)
+            if hasattr(module, name):
+                around_call(module, name, lambda *_: None, lambda _, result: after(result), always=False)
 
 
 def _library() -> ctypes.CDLL:

@@ -9,17 +9,12 @@ from typing import Any
 import torch
 
 
-def _replace(owner: object, name: str, wrapper: Any) -> None:
-    original = getattr(owner, name)
-    functools.update_wrapper(wrapper, original)
-    if isinstance(original, FunctionType):
-        # torch.compile decides what to trace by a function's file, and by its name in its own module.
-        code = original.__code__
-        wrapper.__code__ = wrapper.__code__.replace(co_filename=code.co_filename, co_name=code.co_name)
-        home = sys.modules.get(original.__module__)
-        if getattr(home, name, None) is original:
-            setattr(home, name, wrapper)
-    setattr(owner, name, wrapper)
+def hide_from_compiler(function: Callable[..., Any], and_callees: bool = True) -> None:
+    """torch.compile never takes this function's frames for its own."""
+    frames = torch._C._dynamo.eval_frame
+    action = frames._FrameAction
+    strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if and_callees else action.DEFAULT)
+    frames.set_code_exec_strategy(function.__code__, strategy)
 
 
 def wrap(
@@ -29,10 +24,26 @@ def wrap(
     after: Callable[..., None] = lambda: None,
     passed_on: int = 0,
 ) -> None:
-    """`after` gets the first `passed_on` arguments."""
-    original = getattr(owner, name, None)
-    if original is None:
+    """`after` gets the first `passed_on` arguments, unless the call raised."""
+    if getattr(owner, name, None) is None:
         return
+
+    def enter(*arguments: object) -> tuple[object, ...]:
+        before()
+        return arguments[:passed_on]
+
+    around_call(owner, name, enter, lambda passed, _: after(*passed), always=False)
+
+
+def around_call(
+    owner: object,
+    name: str,
+    enter: Callable[..., Any],
+    leave: Callable[[Any, Any], None],
+    always: bool = True,
+) -> None:
+    """`enter` gets the call's arguments. `leave` gets what `enter` returned, and the result or None."""
+    original = getattr(owner, name)
     is_tracing = torch.compiler.is_dynamo_compiling
     set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
 
@@ -41,39 +52,35 @@ def wrap(
             return original(*arguments, **keywords)
         compiler = set_compiler(None)  # it would compile our callbacks
         try:
-            before()
+            entered, result, leaves = enter(*arguments), None, always
         finally:
             set_compiler(compiler)
         try:
-            result = original(*arguments, **keywords)
+            result, leaves = original(*arguments, **keywords), True
+            return result
         except BaseException as error:
             # Leaves this frame out of the program's traceback.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
-        compiler = set_compiler(None)
-        try:
-            after(*arguments[:passed_on])
         finally:
-            set_compiler(compiler)
-        return result
+            if leaves:
+                compiler = set_compiler(None)
+                try:
+                    leave(entered, result)
+                finally:
+                    set_compiler(compiler)
 
-    _replace(owner, name, wrapper)
+    setattr(owner, name, _disguised(wrapper, original, name))
 
 
-def around_call(
-    owner: object, name: str, enter: Callable[..., Any], leave: Callable[[Any, Any], None]
-) -> None:
-    """`enter` gets the call's arguments. `leave` gets what `enter` returned, and the result or None."""
-    original = getattr(owner, name)
-
-    def wrapper(*arguments: object, **keywords: object) -> object:
-        entered, result = enter(*arguments), None
-        try:
-            return (result := original(*arguments, **keywords))
-        except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            raise
-        finally:
-            leave(entered, result)
-
-    _replace(owner, name, wrapper)
+def _disguised(wrapper: Any, original: Any, name: str) -> Any:
+    """torch.compile goes by a function's file and name, and TorchScript finds names in its globals."""
+    if isinstance(original, FunctionType):
+        code = wrapper.__code__.replace(
+            co_filename=original.__code__.co_filename, co_name=original.__code__.co_name
+        )
+        wrapper = FunctionType(code, original.__globals__, closure=wrapper.__closure__)
+        home = sys.modules.get(original.__module__)
+        if getattr(home, name, None) is original:
+            setattr(home, name, wrapper)
+    return functools.update_wrapper(wrapper, original)

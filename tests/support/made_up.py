@@ -6,7 +6,7 @@ import json
 from pprof_run.exporters.registry import find_exporter
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.view import View
-from pprof_run.readers.inputs import read_traces
+from pprof_run.folding.inputs import read_traces
 
 PID = 100
 

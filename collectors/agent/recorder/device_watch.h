@@ -30,10 +30,14 @@ inline bool can_block(std::string_view op) {
   return false;
 }
 
+inline std::atomic<uint64_t> watched_ops{0};
+
 class DeviceWatch {
  public:
   void begin(Thread& thread, const at::RecordFunction& function, DeviceSpans* spans) {
-    if (!thread.is_local(function)) return;  // it may end on another thread
+    if (!thread.is_local(function) || thread.spool->is_held()) return;  // the first may end on another thread
+    // A lost update only makes the count a little low.
+    watched_ops.store(watched_ops.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     if (open_.empty()) {
       if (names_->full()) names_.emplace(), ops_.clear();
       if (spans != nullptr) span_ = DeviceSpans::begin(*thread.spool, function.name());
@@ -132,6 +136,8 @@ PPROF_RUN_EXPORT void pprof_run_watch_device() noexcept {
   watched_spool = active_spool.load();
 }
 
+PPROF_RUN_EXPORT uint64_t pprof_run_watched_ops() noexcept { return pprof_run::watched_ops; }
+
 PPROF_RUN_EXPORT bool pprof_run_has_device_stubs() noexcept { return pprof_run::DeviceSpans::available(); }
 
 PPROF_RUN_EXPORT void pprof_run_use_device_stubs() noexcept { pprof_run::device_spans = new pprof_run::DeviceSpans; }
@@ -155,6 +161,6 @@ PPROF_RUN_EXPORT void pprof_run_wait_ends() {
   using namespace pprof_run;
   with_watch([](DeviceWatch& watch, Thread& thread) {
     const uint64_t began = std::exchange(watch.wait_began, 0);
-    if (began != 0) watch.note(thread, began, thread.spool->clock.ticks(), true);
+    if (began != 0 && !thread.spool->is_held()) watch.note(thread, began, thread.spool->clock.ticks(), true);
   });
 }

@@ -1,4 +1,4 @@
-// The bytes of a spool's binary files. docs/formats.md describes them; readers/records.py reads them.
+// The bytes of a spool's binary files. docs/formats.md describes them; readers/chunks.py reads them.
 #pragma once
 
 #include <cstdint>
@@ -32,11 +32,18 @@ enum Tag : uint32_t {
   kMemoryReserved = 84,
   kParameterTime = 85,
   kParameterAddress = 86,
+  kStepEnd = 87,
+  kStepStart = 88,
+  kCollectionEnd = 89,
+  kCollectionStart = 90,
+  kClosed = 91,
 };
 
 constexpr uint32_t kTagShift = 24;
 constexpr uint32_t kOperandMask = (1u << kTagShift) - 1;
 constexpr uint32_t kStillOpen = UINT32_MAX;
+
+constexpr int kOverLimit = -1;
 
 constexpr size_t kLargestChunkBytes = 1 << 20;
 constexpr int kSpares = 4;  // blank chunks of that size, which pprof-run's own process keeps ready
@@ -50,14 +57,14 @@ struct Record {
 struct ChunkHeader {
   uint32_t tid;
   uint32_t pthread_id;  // the low bits of pthread_self(), which Kineto may use as the thread's id
-  char thread_name[24];
+  char thread_name[56];
 };
 
 struct Status {
   ClockReading first_reading;
-  int64_t error;  // the errno that stopped the recording
+  int64_t error;  // the errno that stopped the recording, or kOverLimit
 };
 
-static_assert(sizeof(Record) == 16 && sizeof(ChunkHeader) == 32 && sizeof(Status) == 24);
+static_assert(sizeof(Record) == 16 && sizeof(ChunkHeader) == 64 && sizeof(Status) == 24);
 
 }  // namespace pprof_run

@@ -32,6 +32,7 @@ class State final : public profiler::ProfilerStateBase {
 
  private:
   static void note(uint64_t address, int64_t bytes, size_t allocated, size_t reserved, c10::Device device) {
+    if (open_spool() == nullptr) return;
     with_stream([&](Stream& stream, const Spool& spool) {
       stream.note(kMemoryTime, spool.clock.ticks(), static_cast<uint32_t>(device.type()), 0u);
       stream.note(kMemoryAddress, address, static_cast<uint32_t>(device.index() + 1), 0u);

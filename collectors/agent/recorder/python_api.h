@@ -17,6 +17,8 @@ int PyFrame_GetLineNumber(void*);
 void* PyObject_GetAttrString(void*, const char*);
 void* PyObject_CallNoArgs(void*);
 void* PySys_GetObject(const char*);
+void* PyObject_CallFunctionObjArgs(void*, ...);
+void* PyDict_GetItemString(void*, const char*);
 int PyDict_Next(void*, ssize_t*, void**, void**);
 void* PyUnicode_EncodeFSDefault(void*);
 char* PyBytes_AsString(void*);
@@ -37,6 +39,14 @@ void Py_DecRef(void*);
 }
 
 namespace pprof_run {
+
+// A PyMethodDef with METH_FASTCALL.
+struct FastFunction {
+  const char* name;
+  void* (*function)(void*, void* const*, ssize_t);
+  int flags = 0x80;
+  const char* documentation = nullptr;
+};
 
 // Leaves a pending exception as it was, and drops any of ours.
 struct Gil {

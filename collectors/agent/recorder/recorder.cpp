@@ -11,6 +11,7 @@
 #include "device_watch.h"
 #include "emit.h"
 #include "profiler_state.h"
+#include "python_hooks.h"
 #include "reports.h"
 #include "state.h"
 
@@ -20,8 +21,8 @@ namespace {
 // Without `kDetailed`, there is no `top`, `--shapes` or `--stacks` to check for.
 template <bool kDetailed>
 [[gnu::flatten]] std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) {
-  Spool* spool = writable_spool();
-  if (spool == nullptr || paused.load(std::memory_order_relaxed)) return nullptr;
+  Spool* spool = open_spool();
+  if (spool == nullptr) return nullptr;
   try {
     Thread& thread = thread_of(*spool);
     const bool is_op = function.scope() != at::RecordScope::USER_SCOPE;
@@ -66,6 +67,8 @@ template <bool kDetailed>
   }
 }
 
+at::CallbackHandle callback_handle = 0;
+
 void register_callback() {
   std::unordered_set<at::RecordScope> scopes;
   for (uint32_t scope = 0; scope < static_cast<uint32_t>(at::RecordScope::NUM_SCOPES); ++scope) {
@@ -74,9 +77,10 @@ void register_callback() {
   pthread_key_create(&thread_exit_key, release_thread);
   pthread_atfork(nullptr, nullptr, [] { active_spool = nullptr; });
   const bool is_detailed = options.outermost_only || options.shapes || options.stacks;
-  at::addGlobalCallback(at::RecordFunctionCallback(is_detailed ? on_begin<true> : on_begin<false>, on_end)
-                            .scopes(scopes)
-                            .needsInputs(options.shapes));
+  callback_handle = at::addGlobalCallback(
+      at::RecordFunctionCallback(is_detailed ? on_begin<true> : on_begin<false>, on_end)
+          .scopes(scopes)
+          .needsInputs(options.shapes));
 }
 
 }  // namespace
@@ -92,6 +96,7 @@ PPROF_RUN_EXPORT int pprof_run_start(const char* folder, const pprof_run::Option
     int error = 0;
     spool->status = static_cast<Status*>(map_new_file(spool->folder + "/status", sizeof(Status), error));
     if (spool->status == nullptr) return error;
+    spool->gate = map_gate(spool->folder + "/../gate");
     spool->clock.start(options.origin_ns);
     spool->status->first_reading = spool->clock.first();
 
@@ -113,7 +118,25 @@ PPROF_RUN_EXPORT void pprof_run_set_frame_layout(const pprof_run::FrameLayout* l
 // From here on, a thread that asked for the GIL would be ended.
 PPROF_RUN_EXPORT void pprof_run_python_is_ending() noexcept { pprof_run::python_is_ending = true; }
 
-PPROF_RUN_EXPORT void pprof_run_set_paused(bool paused) noexcept { pprof_run::paused = paused; }
+// With `idle`, torch does not even call the recorder. A process with steps of its own ignores another's.
+PPROF_RUN_EXPORT void pprof_run_hold(bool held, bool idle, bool has_own_steps) noexcept {
+  using namespace pprof_run;
+  Spool* spool = active_spool;
+  if (spool == nullptr) return;
+  spool->held = held;
+  spool->heeded = has_own_steps ? kHeldByLauncher : kHeldByAnyone;
+  static bool was_idle = false;
+  if (std::exchange(was_idle, idle) != idle) (idle ? at::disableCallback : at::reenableCallback)(callback_handle);
+}
+
+PPROF_RUN_EXPORT uint64_t pprof_run_now() noexcept {
+  const pprof_run::Spool* spool = pprof_run::active_spool;
+  return spool != nullptr ? spool->clock.ticks() : 0;
+}
+
+PPROF_RUN_EXPORT void pprof_run_name_thread(const char* name) noexcept {
+  std::snprintf(pprof_run::python_thread_name, sizeof pprof_run::python_thread_name, "%s", name);
+}
 
 // Shows Kineto an event called `name`, and returns our ticks from within it, to tie the two clocks together.
 PPROF_RUN_EXPORT uint64_t pprof_run_mark(const char* name) noexcept {

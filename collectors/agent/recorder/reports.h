@@ -1,4 +1,4 @@
-// What the program reports itself: scopes, and a backend's events.
+// What the program and the agent report: scopes, steps, and a backend's events.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -34,25 +34,28 @@ inline void* close_scope(void*, void* const* arguments, ssize_t) {
 }  // namespace pprof_run
 
 PPROF_RUN_EXPORT void* pprof_run_scope_function(bool closing) noexcept {
-  constexpr int kFastCall = 0x80;
-  static struct {
-    const char* name;
-    decltype(&pprof_run::open_scope) function;
-    int flags;
-    const char* documentation;
-  } methods[] = {{"open_scope", pprof_run::open_scope, kFastCall, nullptr},
-                 {"close_scope", pprof_run::close_scope, kFastCall, nullptr}};
+  static pprof_run::FastFunction methods[] = {{"open_scope", pprof_run::open_scope},
+                                              {"close_scope", pprof_run::close_scope}};
   return PyCFunction_NewEx(&methods[closing], nullptr, nullptr);
 }
 
 PPROF_RUN_EXPORT void pprof_run_report_event(const char* name, int64_t start_ns, int64_t end_ns, const char* backend,
                                              int64_t debug_handle) noexcept {
   using namespace pprof_run;
-  if (paused) return;
+  if (open_spool() == nullptr) return;
   with_stream([&](Stream& stream, const Spool&) {
     stream.note(kReportStart, start_ns, 0, name);
     stream.note(kReportEnd, end_ns, 0, backend);
     stream.note(kReportHandle, debug_handle, 0, 0u);
+  });
+}
+
+// A step is noted even while the recording is held, so that steps keep their numbers.
+PPROF_RUN_EXPORT void pprof_run_note_step(uint64_t start, uint64_t end, uint32_t source, uint32_t flags) noexcept {
+  using namespace pprof_run;
+  with_stream([&](Stream& stream, const Spool&) {
+    stream.note(kStepEnd, end, source, 0u);
+    stream.note(kStepStart, start, flags, 0u);
   });
 }
 

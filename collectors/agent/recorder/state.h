@@ -18,7 +18,6 @@ struct Options {
   bool outermost_only, shapes, stacks, memory;
 };
 inline Options options{};
-inline std::atomic<bool> paused{false};
 
 // Nothing here has a destructor: other threads still run ops while the process exits.
 inline std::atomic<Spool*> active_spool{nullptr};
@@ -46,6 +45,11 @@ inline Thread& thread_of(Spool& spool) {
 inline Spool* writable_spool() {
   Spool* spool = active_spool.load(std::memory_order_acquire);
   return spool != nullptr && !spool->failed.load(std::memory_order_relaxed) ? spool : nullptr;
+}
+
+inline Spool* open_spool() {
+  Spool* spool = writable_spool();
+  return spool != nullptr && !spool->is_held() ? spool : nullptr;
 }
 
 // For records that are not events.

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "clock.h"
+#include "gate.h"
 #include "layout.h"
 #include "mapping.h"
 #include "names.h"
@@ -19,16 +20,27 @@ namespace pprof_run {
 
 // One process's part of the spool. A forked child gets a new one.
 struct Spool {
-  std::string folder;
+  // What every event reads comes first, on one cache line.
+  alignas(64) std::atomic<bool> failed{false};
+  std::atomic<bool> held{false};  // by this process: a pause, or its own steps
+  std::atomic<uint16_t> heeded{kHeldByAnyone};
+  Gate* gate = nullptr;
   Clock clock;
+  std::string folder;
   Status* status = nullptr;
   std::atomic<uint32_t> streams{0};
-  std::atomic<bool> failed{false};
+
+  bool is_held() const {
+    constexpr auto relaxed = std::memory_order_relaxed;
+    return held.load(relaxed) || (gate->held.load(relaxed) & heeded.load(relaxed)) != 0;
+  }
 
   void fail(int error) {
     if (!failed.exchange(true)) status->error = error;
   }
 };
+
+inline thread_local char python_thread_name[sizeof ChunkHeader::thread_name];
 
 // Where an event's record is.
 struct Position {
@@ -41,7 +53,10 @@ class Stream {
   explicit Stream(Spool& spool) : spool_(spool), id_(spool.streams++ & kOperandMask) {}
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
-  ~Stream() { unmap(); }
+  ~Stream() {
+    if (count_ != 0) note(kClosed, 0, 0, 0u);
+    unmap();
+  }
 
   bool names_full() const { return names_.full(); }
 
@@ -82,8 +97,8 @@ class Stream {
     return ids_of_keys_[key] = id_of(make_text().c_str());
   }
 
-  // Pairs ticks with real time whenever the process's age has doubled, so that the scale is known however
-  // the process ends.
+  // Pairs ticks with real time whenever the process's age has doubled, and at least once a second, so that
+  // the scale is known however the process ends.
   void keep_clock_fresh(uint64_t now) {
     if (now >= next_reading_) [[unlikely]] read_clock();
   }
@@ -100,7 +115,7 @@ class Stream {
 
   [[gnu::noinline]] void read_clock() {
     const ClockReading reading = spool_.clock.read_both();
-    next_reading_ = 2 * reading.ticks - spool_.clock.first().ticks;
+    next_reading_ = reading.ticks + std::min<uint64_t>(reading.ticks - spool_.clock.first().ticks, 1 << 29);
     commit(append(), reading.ticks, static_cast<uint32_t>(reading.run_ns), kClock,
            static_cast<uint32_t>(reading.run_ns >> 32));
   }
@@ -126,6 +141,7 @@ class Stream {
 
   [[gnu::noinline]] bool open_chunk() {
     unmap();
+    if (spool_.gate->is_over_limit()) spool_.fail(kOverLimit);
     if (spool_.failed) return false;
     chunk_bytes_ = std::clamp(chunk_bytes_ * 4, kFirstChunkBytes, kLargestChunkBytes);
     const std::string path = spool_.folder + "/" + std::to_string(id_) + "." + std::to_string(chunks_++) + ".ops";
@@ -136,9 +152,11 @@ class Stream {
       spool_.fail(error);
       return false;
     }
+    spool_.gate->written_bytes += chunk_bytes_;
     header_->tid = static_cast<uint32_t>(syscall(SYS_gettid));
     header_->pthread_id = static_cast<uint32_t>(pthread_self());
-    prctl(PR_GET_NAME, header_->thread_name);
+    std::strcpy(header_->thread_name, python_thread_name);
+    if (*python_thread_name == 0) prctl(PR_GET_NAME, header_->thread_name);
     records_ = reinterpret_cast<Record*>(header_ + 1);
     chunk_first_ = count_;
     chunk_end_ = count_ + (chunk_bytes_ - sizeof(ChunkHeader)) / sizeof(Record);

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pprof_run.model.columns import Ints, Mask
+
+FOREVER = 1 << 62
 
 
 class Spans(NamedTuple):
@@ -23,6 +26,19 @@ class Spans(NamedTuple):
         start, reach = start[order], np.maximum.accumulate(end[order])
         parted = start[1:] > reach[:-1]
         return cls(start[np.append(True, parted)], reach[np.append(parted, True)])
+
+    @classmethod
+    def of_pairs(cls, pairs: Sequence[tuple[int, int]]) -> Spans:
+        return cls.of(*np.array(pairs, np.int64).reshape(-1, 2).T)
+
+    @classmethod
+    def of_switches(cls, times: Sequence[int]) -> Spans:
+        """From the first to the second, from the third to the fourth, and so on."""
+        return cls.of_pairs(list(zip(times[::2], [*times[1::2], FOREVER], strict=False)))
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        return list(zip(self.start.tolist(), self.end.tolist(), strict=True))
 
     def union(self, other: Spans) -> Spans:
         return Spans.of(np.append(self.start, other.start), np.append(self.end, other.end))

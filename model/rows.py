@@ -142,7 +142,7 @@ class StepRow:
     step: int
     start_ns: int
     total_ns: int
-    phase: str  # warm-up, steady or stub
+    phase: str  # steady, or why it is set apart
 
 
 @dataclass(frozen=True)
@@ -160,6 +160,7 @@ class ProcessRow:
     pid: int
     rank: int | None
     peak_rss_bytes: int | None
+    name: str
 
 
 @dataclass(frozen=True)
@@ -228,3 +229,59 @@ class MemoryRow:
     alive: list[AliveRow]
     timeline: dict[str, list[int]]
     out_of_memory: list[OutOfMemory]
+
+
+@dataclass(frozen=True)
+class PeakRow:
+    pid: int
+    device: str
+    peak_bytes: int
+    peak_time_ns: int
+
+
+@dataclass(frozen=True)
+class WaitRow:
+    """What kept one process from its own work."""
+
+    pid: int
+    rank: int | None
+    collectives: int
+    collective_ns: int
+    data_ns: int
+    collections: int  # of garbage
+    collection_ns: int
+    longest_collection_ns: int
+
+
+@dataclass(frozen=True)
+class RankRow:
+    rank: int | None
+    pid: int
+    steps: int
+    median_ns: int | None
+    collectives: int | None
+    collective_ns: int | None
+    collective_per_step_ns: int | None
+    data_ns: int | None
+    data_per_step_ns: int | None
+    straggler: bool = False
+
+
+@dataclass(frozen=True)
+class SystemRow:
+    host: str
+    peak_cpu_percent: int
+    peak_rss_bytes: int
+    peak_read_bytes_per_s: int
+    peak_written_bytes_per_s: int
+    read_bytes: int
+    written_bytes: int
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Steps are ranges from a first to one past the last. None stands for the whole run."""
+
+    timeline_events: int
+    timeline_steps: list[tuple[int, int]] | None
+    traced_steps: list[tuple[int, int]] | None  # that Kineto's windows cover

@@ -1,0 +1,34 @@
+// The page that all of a run's processes share with pprof-run's own. gate.py has the same fields.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+namespace pprof_run {
+
+struct Gate {
+  std::atomic<uint16_t> held;  // a byte for pprof-run, and one for whichever process takes the steps
+  alignas(64) std::atomic<uint64_t> written_bytes;
+  std::atomic<uint64_t> freed_bytes;
+  std::atomic<uint64_t> limit_bytes;
+
+  bool is_over_limit() const { return limit_bytes != 0 && written_bytes > freed_bytes + limit_bytes; }
+};
+
+constexpr uint16_t kHeldByLauncher = 0x00FF, kHeldByAnyone = 0xFFFF;
+
+// A gate of its own, which is always open, if the spool has none.
+inline Gate* map_gate(const std::string& path) {
+  const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  if (file < 0) return new Gate{};
+  void* memory = mmap(nullptr, sizeof(Gate), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  return memory == MAP_FAILED ? new Gate{} : static_cast<Gate*>(memory);
+}
+
+}  // namespace pprof_run

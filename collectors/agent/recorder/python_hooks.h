@@ -1,0 +1,70 @@
+// Hooks that must be C. Python code would show in tracebacks and to torch.compile, or swallow a Ctrl-C.
+#pragma once
+
+#include <cstring>
+#include <utility>
+
+#include "python_api.h"
+#include "state.h"
+
+namespace pprof_run {
+
+using Vectorcall = void* (*)(void* function, void* const* arguments, size_t count, void* keywords);
+inline Vectorcall call_module = nullptr;
+inline void* before_module = nullptr;
+inline void* after_module = nullptr;
+inline thread_local bool inside_module = false;
+
+inline bool tell(void* listener, void* module) {
+  void* result = PyObject_CallFunctionObjArgs(listener, module, nullptr);
+  Py_DecRef(result);
+  return result != nullptr;
+}
+
+inline void* around_outermost_module(void* function, void* const* arguments, size_t count, void* keywords) {
+  // The count's top bit is a flag.
+  if (inside_module || count << 1 == 0) return call_module(function, arguments, count, keywords);
+  void* module = arguments[0];
+  if (!tell(before_module, module)) return nullptr;
+  inside_module = true;
+  void* result = call_module(function, arguments, count, keywords);
+  inside_module = false;
+  if (result == nullptr || tell(after_module, module)) return result;
+  Py_DecRef(result);
+  return nullptr;
+}
+
+inline void* on_garbage_collection(void*, void* const* arguments, ssize_t) {
+  static uint64_t began = 0;  // one collection runs at a time
+  const Spool* spool = open_spool();
+  const uint64_t now = spool != nullptr ? spool->clock.ticks() : 0;
+  if (std::strcmp(PyUnicode_AsUTF8AndSize(arguments[0], nullptr), "start") == 0) {
+    began = now;
+  } else if (began != 0 && now != 0) {
+    const auto generation = static_cast<uint32_t>(PyLong_AsLongLong(PyDict_GetItemString(arguments[1], "generation")));
+    with_stream([&](Stream& stream, const Spool&) {
+      stream.note(kCollectionEnd, now, generation, 0u);
+      stream.note(kCollectionStart, began, 0, 0u);
+    });
+  }
+  return PyLong_FromVoidPtr(nullptr);
+}
+
+}  // namespace pprof_run
+
+// `slot` is where `nn.Module.__call__` keeps the C function that runs it. The caller keeps both listeners alive.
+PPROF_RUN_EXPORT void pprof_run_watch_modules(pprof_run::Vectorcall* slot, void* before, void* after) noexcept {
+  using namespace pprof_run;
+  before_module = before;
+  after_module = after;
+  call_module = std::exchange(*slot, around_outermost_module);
+}
+
+PPROF_RUN_EXPORT void pprof_run_stop_watching_modules(pprof_run::Vectorcall* slot) noexcept {
+  if (*slot == pprof_run::around_outermost_module) *slot = pprof_run::call_module;
+}
+
+PPROF_RUN_EXPORT void* pprof_run_collection_listener() noexcept {
+  static pprof_run::FastFunction function{"pprof_run_note_collection", pprof_run::on_garbage_collection};
+  return PyCFunction_NewEx(&function, nullptr, nullptr);
+}

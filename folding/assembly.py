@@ -1,0 +1,71 @@
+"""Makes one `Trace` of what is left when every piece of a spool has been folded."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from pprof_run.analysis.adding import add_totals, with_ranks
+from pprof_run.folding.checkpoint import Folded
+from pprof_run.folding.keeper import Keeper, Segments
+from pprof_run.model.merge import merge
+from pprof_run.model.run import Run
+from pprof_run.model.spans import Spans
+from pprof_run.model.steps import CountedSteps, Flag
+from pprof_run.model.trace import Events, Trace
+from pprof_run.readers import spool_files as files
+from pprof_run.readers.process_end import ProcessEnd
+from pprof_run.readers.spool_process import ProcessReader
+
+_LEAST_STALL_SHARE = 0.05  # of a step, to set it apart
+
+
+def assemble(
+    folded: Folded,
+    readers: Mapping[str, ProcessReader],
+    ends: Mapping[str, ProcessEnd],
+    run: Run,
+    manifest: files.Manifest,
+) -> Trace:
+    # One rank's stall holds up the others.
+    stalls = Spans.of_pairs(
+        [each for reader in readers.values() for each in files.stall_times(reader.log, manifest)]
+    )
+    steps = {folder: _with_stalls(end.steps, stalls) for folder, end in ends.items()}
+    keeper, segments = folded.keeper, Segments(steps)
+    keeper.prune(segments, is_final=True)
+
+    # A fork that runs no op is how Python starts many a subprocess.
+    shown = [
+        folder
+        for folder, reader in readers.items()
+        if reader.progress.events
+        or reader.log.all(files.Role)
+        or not reader.log.all(files.Introduction)[0].forked
+    ] or [next(iter(readers))]
+    parts = [
+        _one_process(keeper, folder, ends[folder], keeper.marked(segments, folder, steps[folder]))
+        for folder in shown
+    ]
+    keeper.held.clear()
+    trace = merge(parts)
+    run = dataclasses.replace(
+        run, holes=Spans.of_pairs(run.holes + keeper.holes).pairs, is_trimmed=bool(keeper.holes)
+    )
+    ranks = {end.process.pid: end.process.rank for end in ends.values()}
+    totals = with_ranks(folded.totals, ranks, {ends[folder].process.pid for folder in shown})
+    return dataclasses.replace(trace, run=run, totals=add_totals([totals]))
+
+
+def _with_stalls(steps: CountedSteps, stalls: Spans) -> CountedSteps:
+    stalled_ns = stalls.within(steps.start, steps.end)
+    return steps.marked(Flag.STALLED, stalled_ns > _LEAST_STALL_SHARE * (steps.end - steps.start))
+
+
+def _one_process(keeper: Keeper, folder: str, end: ProcessEnd, steps: CountedSteps) -> Trace:
+    pieces = [each.trace for each in keeper.held if each.folder == folder]
+    keeper.held = [each for each in keeper.held if each.folder != folder]
+    trace = merge(pieces or [Trace(Events.of(0), [], [], [end.process])], same_processes=True)
+    processes = [
+        end.process if each.pid == end.process.pid else dataclasses.replace(each, rank=end.process.rank)
+        for each in trace.processes
+    ]
+    return dataclasses.replace(trace, processes=processes, steps=[steps] if len(steps) else [])

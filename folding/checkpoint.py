@@ -1,0 +1,66 @@
+"""What has been folded, kept in the spool in place of the records that it came from. See docs/formats.md."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from pprof_run.collectors.agent import layout
+from pprof_run.folding.keeper import Held, Keeper
+from pprof_run.model.totals import Totals
+from pprof_run.readers.spool_process import Progress
+
+_STATE = "state.msgpack"
+_Stored = TypeVar("_Stored")
+
+
+@dataclass
+class Folded:
+    keeper: Keeper
+    totals: Totals = field(default_factory=Totals)
+    processes: dict[str, Progress] = field(default_factory=dict)  # by folder
+
+
+def save(spool: Path, folded: Folded) -> None:
+    """The state is replaced last, so a death at any moment leaves the old checkpoint or the new."""
+    folder = spool / layout.FOLDED
+    folder.mkdir(mode=0o700, exist_ok=True)
+    pieces = {f"piece-{held.number}.msgpack": held for held in folded.keeper.held}
+    for name, held in pieces.items():
+        if not (folder / name).exists():
+            _write(folder / name, held)
+    _write(
+        folder / _STATE,
+        (dataclasses.replace(folded, keeper=dataclasses.replace(folded.keeper, held=[])), list(pieces)),
+    )
+    for path in folder.iterdir():
+        if path.name not in (_STATE, *pieces):
+            path.unlink()
+
+
+def load(spool: Path) -> Folded | None:
+    folder = spool / layout.FOLDED
+    if not (folder / _STATE).exists():
+        return None
+    folded, names = _read(folder / _STATE, tuple[Folded, list[str]])
+    folded.keeper.held = [_read(folder / Path(name).name, Held) for name in names]
+    return folded
+
+
+def _write(path: Path, value: object) -> None:
+    def column(array: Any) -> tuple[str, memoryview]:
+        return array.dtype.str, np.ascontiguousarray(array).data.cast("B") if len(array) else memoryview(b"")
+
+    draft = path.with_suffix(".draft")
+    draft.write_bytes(msgspec.msgpack.encode(value, enc_hook=column))
+    draft.replace(path)
+
+
+def _read(path: Path, kind: type[_Stored]) -> _Stored:
+    def column(_: type, stored: Any) -> Any:
+        return np.frombuffer(stored[1], stored[0]).copy()
+
+    return msgspec.msgpack.decode(path.read_bytes(), type=kind, dec_hook=column)

@@ -1,0 +1,162 @@
+"""Reads a spool in pieces: each adds to the totals, and goes to the timeline for as long as that has room."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import psutil
+
+from pprof_run.analysis.adding import add_totals
+from pprof_run.analysis.timeline import Timeline
+from pprof_run.analysis.totals import totals_of
+from pprof_run.collectors.agent import gate, layout
+from pprof_run.folding import checkpoint
+from pprof_run.folding.assembly import assemble
+from pprof_run.folding.keeper import Keeper, Segments
+from pprof_run.model.errors import UnreadableTrace
+from pprof_run.model.kinds import HOST_RANGES, Kind
+from pprof_run.model.run import STEPS_TID
+from pprof_run.model.spans import FOREVER
+from pprof_run.model.trace import Trace
+from pprof_run.readers import spool as spools
+from pprof_run.readers import spool_files as files
+from pprof_run.readers.process_end import end_of, flagged_steps
+from pprof_run.readers.spool_process import Piece, ProcessReader, Progress
+
+_SETTLE_NS = 250_000_000  # a thread may be preempted between reading its clock and writing the record
+_BRIEFEST_COLLECTION_NS = 200_000  # on the timeline. The totals have them all
+_CHECKPOINTS_IN_THE_LIMIT = 8
+_LEAST_CHECKPOINT_BYTES = 4 << 20
+_BYTES_PER_BUDGETED_EVENT = 32
+
+
+def read_spool(spool: Path) -> Trace:
+    """From its last checkpoint on. The spool is left as it is."""
+    with _damage_reported(spool):
+        return Fold(spool).finish()
+
+
+@contextlib.contextmanager
+def _damage_reported(spool: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, OverflowError, msgspec.DecodeError) as error:
+        raise UnreadableTrace(f"the spool {spool} is damaged: {type(error).__name__}: {error}.") from error
+
+
+class Fold:
+    def __init__(self, spool: Path) -> None:
+        self._spool = spool
+        self._manifest = spools.read_manifest(spool)
+        self._folded = checkpoint.load(spool) or checkpoint.Folded(Keeper(self._manifest.max_events))
+        self._readers: dict[str, ProcessReader] = {}
+        self._switches: list[files.Switch] = []
+        self._gate = gate.Gate(str(spool))
+        self._bytes_at_checkpoint = self._windows_at_checkpoint = 0
+
+    def advance(self) -> bool:
+        """Folds a piece of each process of a run that is going on. Returns whether there was any."""
+        limit = self._manifest.spool_limit_bytes
+        written = self._gate[gate.WRITTEN_BYTES]
+        hurry = written - self._gate[gate.FREED_BYTES] > limit // 3
+        horizon_ns, moved = self._manifest.to_epoch(time.monotonic_ns()) - _SETTLE_NS, False
+        for reader in self._look_around(is_final=False):
+            is_over = _is_gone(reader)
+            reader.log.refresh(is_over)
+            if piece := reader.next_piece(FOREVER if is_over else horizon_ns, self._switches, hurry=hurry):
+                self._add(reader, piece)
+                moved = True
+
+        every_bytes = max(self._manifest.max_events * _BYTES_PER_BUDGETED_EVENT, _LEAST_CHECKPOINT_BYTES)
+        windows = sum(progress.windows_read for progress in self._folded.processes.values())
+        is_due = written - self._bytes_at_checkpoint > min(every_bytes, limit // _CHECKPOINTS_IN_THE_LIMIT)
+        if moved and (is_due or hurry or windows > self._windows_at_checkpoint):
+            self._bytes_at_checkpoint, self._windows_at_checkpoint = written, windows
+            with contextlib.suppress(OSError):  # on a full disk, the recorder says so
+                self._checkpoint()
+        return moved
+
+    def finish(self) -> Trace:
+        with _damage_reported(self._spool):
+            outcome, manifest = spools.read_outcome(self._spool), self._manifest
+            end_ns = manifest.to_epoch(outcome.end_monotonic_ns) if outcome else None
+            unfinished = self._look_around(is_final=True)
+            while unfinished:
+                # The one that is furthest behind, so that the timeline fills in order of time.
+                reader = min(unfinished, key=lambda each: each.progress.until_ns)
+                gone_ns = end_ns if outcome and outcome.pid == reader.process.pid else None
+                if piece := reader.next_piece(FOREVER, self._switches, gone_ns):
+                    self._add(reader, piece)
+                unfinished = [
+                    each
+                    for each in unfinished
+                    if not each.progress.is_finished and (piece or each is not reader)
+                ]
+            readers = self._introduced()
+            ends = {
+                folder: end_of(each, manifest, outcome, self._switches) for folder, each in readers.items()
+            }
+            logs = [reader.log for reader in self._readers.values()]
+            run = spools.describe_run(self._spool, manifest, outcome, logs, list(ends.values()))
+            trace = assemble(self._folded, readers, ends, run, manifest)
+            return dataclasses.replace(trace, systems=spools.read_system(self._spool))
+
+    def _introduced(self) -> dict[str, ProcessReader]:
+        return {folder: each for folder, each in self._readers.items() if each.log.first(files.Introduction)}
+
+    def _look_around(self, is_final: bool) -> list[ProcessReader]:
+        """The processes that have more to give."""
+        self._switches = files.read_switches(self._spool)
+        for folder in spools.process_folders(self._spool):
+            if folder.name not in self._readers:
+                progress = self._folded.processes.setdefault(folder.name, Progress())
+                self._readers[folder.name] = ProcessReader(folder, self._manifest, progress)
+            reader = self._readers[folder.name]
+            if is_final or not reader.log.first(files.Introduction):
+                reader.log.refresh(is_final)
+        return [reader for reader in self._introduced().values() if not reader.progress.is_finished]
+
+    def _add(self, reader: ProcessReader, piece: Piece) -> None:
+        folded, events = self._folded, piece.trace.events
+        is_open = events.end == FOREVER
+        # Each piece counts its own part of an event's time, and the last counts the call.
+        spans_pieces = events.is_any(HOST_RANGES) & (reader.progress.clock is not None)
+        spans_pieces &= np.array([lane.tid < STEPS_TID for lane in piece.trace.lanes], bool)[events.lane]
+        start = np.where(spans_pieces, events.start.clip(min=piece.since_ns), events.start)
+        clipped = events.replace(
+            start=start, end=np.where(is_open, piece.until_ns, events.end).clip(min=start)
+        )
+        timeline = Timeline(dataclasses.replace(piece.trace, events=clipped, steps=[]), ends_later=is_open)
+        folded.totals = add_totals([folded.totals, totals_of(timeline)])
+
+        is_brief = (events.kind == Kind.PAUSE) & (events.end - events.start < _BRIEFEST_COLLECTION_NS)
+        goes = is_open | is_brief
+        folded.keeper.add(
+            reader.log.folder.name, piece.trace.take(np.flatnonzero(~goes)) if goes.any() else piece.trace
+        )
+        if folded.keeper.is_over_budget:
+            steps = {
+                folder: flagged_steps(each, self._manifest, self._switches)
+                for folder, each in self._introduced().items()
+                if len(each.progress.steps.end)
+            }
+            folded.keeper.prune(Segments(steps), is_final=False)
+
+    def _checkpoint(self) -> None:
+        checkpoint.save(self._spool, self._folded)
+        freed = 0
+        for path in (path for reader in self._introduced().values() for path in reader.used_files()):
+            with contextlib.suppress(FileNotFoundError):
+                freed += os.path.getsize(path) * (path.suffix == layout.CHUNK_SUFFIX)
+                path.unlink()
+        self._gate[gate.FREED_BYTES] += freed
+
+
+def _is_gone(reader: ProcessReader) -> bool:
+    (introduction,) = reader.log.all(files.Introduction)
+    return introduction.home == layout.home() and not psutil.pid_exists(introduction.pid)

@@ -1,0 +1,66 @@
+"""Reduces each of many files to its summary, alone and in parallel, so that none waits in memory."""
+
+import dataclasses
+import functools
+import multiprocessing
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+from pprof_run.analysis.combining import combine
+from pprof_run.analysis.study import Study
+from pprof_run.analysis.summary import Summary
+from pprof_run.folding.inputs import distinct_files, read_file, without_strays
+from pprof_run.model.errors import PprofRunError, UnreadableTrace, WrongCall
+from pprof_run.readers.chrome_json import NotATrace
+
+_MOST_JOBS_BY_DEFAULT = 8  # each holds a whole file
+_CONNECT_TIMEOUT_S = 10
+_Reduce = Callable[[Path], Summary | NotATrace]
+
+
+def summarize_files(
+    paths: Sequence[Path], steps: slice | None, jobs: int | None, scheduler: str | None
+) -> Summary:
+    files, reduce = distinct_files(paths), functools.partial(reduce_file, steps=steps)
+    results = _on_cluster(reduce, files, scheduler) if scheduler else _in_processes(reduce, files, jobs)
+    summaries, notices = without_strays(dict(zip(files, results, strict=True)), paths)
+    summary = combine(summaries)
+    return dataclasses.replace(summary, notices=summary.notices + notices)
+
+
+def reduce_file(file: Path, steps: slice | None) -> Summary | NotATrace:
+    try:
+        return Study(read_file(file), steps).summary
+    except NotATrace as error:
+        return error
+
+
+def _in_processes(reduce: _Reduce, files: list[Path], jobs: int | None) -> list[Summary | NotATrace]:
+    jobs = min(jobs or min(len(os.sched_getaffinity(0)), _MOST_JOBS_BY_DEFAULT), len(files))
+    if jobs <= 1:
+        return list(map(reduce, files))
+    try:
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
+            return list(pool.map(reduce, files))
+    except BrokenProcessPool as error:
+        raise UnreadableTrace("a worker was killed, perhaps for lack of memory. Try fewer --jobs.") from error
+
+
+def _on_cluster(reduce: _Reduce, files: list[Path], address: str) -> list[Summary | NotATrace]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise WrongCall("--scheduler needs Dask. Install pprof-run[dask].") from error
+    try:
+        with Client(address, timeout=_CONNECT_TIMEOUT_S) as client:
+            return list(client.gather(client.map(reduce, [file.absolute() for file in files], pure=False)))
+    except PprofRunError:
+        raise
+    except Exception as error:  # Dask passes on whatever went wrong on any machine
+        raise UnreadableTrace(
+            f"the Dask cluster at {address} failed ({type(error).__name__}: {error}). "
+            "Its workers need pprof-run, and the traces under the same paths."
+        ) from error

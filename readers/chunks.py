@@ -1,0 +1,176 @@
+"""Follows one stream's chunk files, which the recorder may still be writing. See docs/formats.md."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pprof_run.collectors.agent import layout
+from pprof_run.model.spans import FOREVER
+
+Records = NDArray[np.void]
+RECORD = np.dtype([("ticks", "<i8"), ("value", "<u4"), ("head", "<u4")])
+OPERAND_MASK = (1 << 24) - 1
+_HEADER = np.dtype([("tid", "<u4"), ("pthread_id", "<u4"), ("thread_name", "S56")])
+_TEXT_BYTES = 12
+_FIRST_CHUNK_BYTES = 4 << 10
+
+
+class Tag(IntEnum):
+    """Where several records make one note, this is the first, and the others count up from it."""
+
+    USER_SCOPE = 8
+    LATE_END = 64
+    TEXT = 65
+    CLOCK = 66
+    SITE = 67
+    SPAN = 69
+    FORWARD = 72
+    BACKWARD = 73
+    DEBUG_HANDLE = 74
+    SHAPES = 75
+    STACK = 76
+    REPORT = 77
+    MEMORY = 80
+    PARAMETER = 85
+    STEP = 87
+    COLLECTION = 89
+    CLOSED = 91
+
+
+_NOTE_LENGTHS = {
+    **dict.fromkeys((Tag.SITE, Tag.PARAMETER, Tag.STEP, Tag.COLLECTION), 2),
+    **{Tag.SPAN: 3, Tag.REPORT: 3, Tag.MEMORY: 5},
+}
+_FIRST_OF_UNFINISHED = {
+    first + at: first for first, length in _NOTE_LENGTHS.items() for at in range(length - 1)
+}
+# The records that are written at the time which they hold.
+_IS_TIMED = np.isin(
+    np.arange(256),
+    [*range(1, Tag.LATE_END + 1), Tag.CLOCK, Tag.SITE + 1, Tag.MEMORY, Tag.STEP, Tag.COLLECTION],
+)
+
+
+@dataclass
+class Cursor:
+    """How far a stream has been read. A checkpoint holds it, so its field names are a format."""
+
+    tid: int = 0
+    pthread_id: int = 0
+    thread_name: str = ""
+    chunk: int = 0
+    offset: int = 0  # in that chunk's records
+    index: int = 0  # in all the stream's
+    is_closed: bool = False
+    texts: list[str] = field(default_factory=list)
+    open_records: bytes = b""  # of the events that are still open, with their details
+    open_indexes: list[int] = field(default_factory=list)
+    open_start_ns: list[int] = field(default_factory=list)
+
+
+def chunks_in(folder: Path) -> dict[int, list[int]]:
+    """The numbers of each stream's chunks."""
+    chunks = defaultdict(list)
+    for name in os.listdir(folder):
+        if name.endswith(layout.CHUNK_SUFFIX):
+            stream, chunk, _ = name.split(".")
+            chunks[int(stream)].append(int(chunk))
+    return dict(sorted(chunks.items()))
+
+
+def chunk_path(folder: Path, stream: int, chunk: int) -> Path:
+    return folder / f"{stream}.{chunk}{layout.CHUNK_SUFFIX}"
+
+
+def chunk_bytes(chunk: int) -> int:
+    return min(_FIRST_CHUNK_BYTES << 2 * min(chunk, 8), layout.LARGEST_CHUNK_BYTES)
+
+
+def tags_of(records: Records) -> NDArray[np.uint8]:
+    return records.view(np.uint8)[RECORD.itemsize - 1 :: RECORD.itemsize].copy()
+
+
+def texts_in(records: Records) -> list[str]:
+    pieces = records.view(np.uint8).reshape(-1, RECORD.itemsize)[:, :_TEXT_BYTES]
+    ends = (np.flatnonzero(pieces[:, -1] == 0) + 1) * _TEXT_BYTES
+    joined = pieces.tobytes()
+    return [
+        joined[start:end].rstrip(b"\0").decode(errors="backslashreplace")
+        for start, end in zip([0, *ends.tolist()], ends.tolist(), strict=False)
+    ]
+
+
+class Pending:
+    """The records that lie ahead of a cursor, from at most `most_chunks` chunks."""
+
+    def __init__(self, folder: Path, number: int, cursor: Cursor, last_chunk: int, most_chunks: int) -> None:
+        self.cursor = cursor
+        wanted = range(cursor.chunk, min(last_chunk + 1, cursor.chunk + most_chunks))
+        chunks = [self._read(chunk_path(folder, number, chunk), chunk == last_chunk) for chunk in wanted]
+        self._lengths = list(map(len, chunks))
+        self._has_more = wanted.stop <= last_chunk
+        joined = np.concatenate([np.empty(0, "V16"), *(chunk.view("V16") for chunk in chunks)]).view(RECORD)
+        self.records = joined[cursor.offset :]
+        self.tags = tags_of(self.records)
+        self._times = np.where(_IS_TIMED[self.tags], self.records["ticks"], 0)
+
+        # An event's duration is written in place, for as long as its thread is in that chunk.
+        self.carried = np.frombuffer(cursor.open_records, RECORD).copy()
+        begins = np.flatnonzero(tags_of(self.carried) < Tag.LATE_END)
+        position = np.array(cursor.open_indexes, np.int64) - (cursor.index - cursor.offset)
+        is_here = (position >= 0) & (position < len(joined))
+        self.carried[begins[is_here]] = joined[position[is_here]]
+
+    @property
+    def latest_ticks(self) -> int:
+        return int(self._times.max(initial=0))
+
+    @property
+    def complete_until(self) -> int:
+        """In ticks."""
+        return (self._has_more and self.latest_ticks) or FOREVER
+
+    def tagged(self, tag: int) -> Records:
+        return self.records[np.flatnonzero(self.tags == tag)]
+
+    def count_until(self, ticks: int) -> int:
+        """How many records were written by then, less a note or a text that is not whole."""
+        is_later = self._times > ticks
+        count = int(is_later.argmax()) if is_later.any() else len(is_later)
+        texts_start = count
+        while texts_start and self.tags[texts_start - 1] == Tag.TEXT:
+            texts_start -= 1
+        if texts_start and (first := _FIRST_OF_UNFINISHED.get(int(self.tags[texts_start - 1]))):
+            return int(np.flatnonzero(self.tags[:texts_start] == first)[-1])
+        while count > texts_start and self.records[count - 1].tobytes()[_TEXT_BYTES - 1]:
+            count -= 1
+        return count
+
+    def advance(self, count: int, is_last: bool) -> None:
+        cursor = self.cursor
+        cursor.is_closed |= is_last or bool(count and self.tags[count - 1] == Tag.CLOSED)
+        cursor.index, cursor.offset = cursor.index + count, cursor.offset + count
+        for length in self._lengths[: None if self._has_more else -1]:
+            if cursor.offset < length:
+                break
+            cursor.chunk, cursor.offset = cursor.chunk + 1, cursor.offset - length
+
+    def _read(self, path: Path, is_last: bool) -> Records:
+        content = path.read_bytes()
+        if not any(content[:4]):  # with no tid yet, it is only being made
+            return np.empty(0, RECORD)
+        header = np.frombuffer(content, _HEADER, 1)[0]
+        records = np.frombuffer(content, RECORD, (len(content) - _HEADER.itemsize) // 16, _HEADER.itemsize)
+        if is_last:
+            # A record that was being written may have been read torn. It is whole by a second reading.
+            count = int(np.append(records["head"], 0).argmin())
+            records = np.fromfile(path, RECORD, count, offset=_HEADER.itemsize)
+        if len(records) and not self.cursor.tid:
+            self.cursor.tid, self.cursor.pthread_id = int(header["tid"]), int(header["pthread_id"])
+            self.cursor.thread_name = header["thread_name"].decode(errors="ignore")
+        return records
