@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from pprof_run.model.totals import Totals
 
 OTHERS = "(all others)"
-_MOST_ROWS = 20_000  # a program may give every scope a new name
+_MOST_ROWS = 100_000  # a program may give every scope a new name
 _Row = TypeVar("_Row")
 
 

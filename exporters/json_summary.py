@@ -33,13 +33,13 @@ def write(report: Report, file: BinaryIO) -> None:
         "sync_events": summary.sync_events,
         "steps": None
         if steps is None
+        else {"count": len(steps), "median_ns": steps.median_ns, "slowest": steps.slowest},
+        "step_spread": None
+        if not steps
         else {
-            "count": len(steps),
-            "median_ns": steps.median_ns,
-            "slowest": steps.slowest,
-            "slowest_ns": steps.slowest_ns,
             "p10_ns": steps.percentile_ns(10),
             "p90_ns": steps.percentile_ns(90),
+            "slowest_ns": steps.slowest_ns,
             "set_apart": steps.set_apart,
         },
         "ranks": summary.ranks,

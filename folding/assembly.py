@@ -38,6 +38,7 @@ def assemble(
         folder
         for folder, reader in readers.items()
         if reader.progress.events
+        or len(steps[folder])
         or reader.log.all(files.Role)
         or not reader.log.all(files.Introduction)[0].forked
     ] or [next(iter(readers))]

@@ -83,7 +83,7 @@ class Fold:
 
     def finish(self) -> Trace:
         with _damage_reported(self._spool):
-            outcome, manifest = spools.read_outcome(self._spool), self._manifest
+            outcome, manifest = spools.read_outcome(self._spool), spools.read_manifest(self._spool)
             end_ns = manifest.to_epoch(outcome.end_monotonic_ns) if outcome else None
             unfinished = self._look_around(is_final=True)
             while unfinished:

@@ -104,6 +104,8 @@ def _read_window(sources: Sources, log: files.Log, process: Process, learnt: Lea
         return []
     if window.run.devices_collected:
         learnt.traced.update(opened.devices)
+    elif opened.lent and opened.devices:
+        learnt.notices.append("No device activity was collected while the program's own profiler ran.")
     elif saved.waited:
         learnt.silent.update(opened.devices)
     return [window]

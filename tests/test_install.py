@@ -7,7 +7,7 @@ import pytest
 
 from support.commands import BIN, ROOT
 
-SOURCES = ("analysis", "cli", "collectors", "exporters", "model", "readers", "src")
+SOURCES = ("analysis", "cli", "collectors", "exporters", "folding", "model", "readers", "src")
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])

@@ -54,7 +54,9 @@ def test_the_timeline_is_in_the_summary_and_the_trace(run):
         0,
         memory["at_peak"]["optimizer_state"],
     )
-    counters = [event["args"] for event in load_json(run.trace)["traceEvents"] if event["ph"] == "C"]
+    counters = [
+        event["args"] for event in load_json(run.trace)["traceEvents"] if event["name"] == "cpu memory"
+    ]
     assert max(sum(point.values()) for point in counters) == memory["peak_bytes"]
     assert load_in_perfetto(run.trace)["problems"] == {}
     assert Shell(run.folder).summarize("trace.json") == run.summary

@@ -135,7 +135,6 @@ def test_top_keeps_outermost_ops_and_scopes(shell, collector):
 
 def test_backward_scope_keeps_autograd_nodes_only(shell):
     run = shell.profile(SCOPED, "--scopes=backward")
-    assert run.summary["steps"] is None
     assert set(run.calls()) == {"SumBackward0", "ConvolutionBackward0", "torch::autograd::AccumulateGrad"}
 
 

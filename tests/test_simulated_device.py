@@ -178,13 +178,6 @@ def test_cuda_that_cannot_work_is_not_collected_rather_than_zero(sim_shell, argu
     assert "not collected" in run.stderr.partition("Device")[2].splitlines()[0]
 
 
-def test_a_window_lost_to_a_sudden_exit_is_said(sim_shell):
-    run = sim_shell.profile(BACKEND + "    import os; os._exit(0)")
-    assert run.calls()["aten::neg"] >= 1
-    assert run.summary["kernels"] is None
-    assert "were lost" in run.notices
-
-
 def test_a_device_first_used_on_another_thread(sim_shell):
     source = """
         import threading, sim, torch

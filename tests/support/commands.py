@@ -35,7 +35,7 @@ class Profile:
 
     @property
     def events(self):
-        return complete_events(self.trace)
+        return [event for event in complete_events(self.trace) if event["cat"] not in ("python_gc", "step")]
 
     def rows(self, key):
         return by_name(self.summary[key])

@@ -58,7 +58,7 @@ class DeviceWatch {
 
   void note(Thread& thread, uint64_t began, uint64_t ended, bool in_our_wrapper = false) {
     std::string stack = *stacks_.own().frames;
-    if (in_our_wrapper) stack.erase(0, stack.find('\n') + 1);
+    if (in_our_wrapper) stack.erase(0, stack.find('\n', stack.find('\n') + 1) + 1);  // it and its callback
     if (const int pass = torch::autograd::get_current_graph_task_id(); pass >= 0) {
       stack += stacks_.of_backward_caller(pass);
     }
