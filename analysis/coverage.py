@@ -28,7 +28,7 @@ def coverage_notices(coverage: Coverage, totals: Totals) -> list[str]:
         part = steps_text(kept) if kept else "the head and the tail"
         notices.append(
             f"The timeline keeps {part}: {coverage.timeline_events:,} of {totals.events:,} events, "
-            "within --max-events. Totals and step times are of the whole run."
+            "within --max-events. Totals and step times are of the whole run, and the rest is of these."
         )
     tables = (totals.ops, totals.scopes, totals.threads, totals.kernels)
     if any(row.name == OTHERS for table in tables for row in table or ()):

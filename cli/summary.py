@@ -97,7 +97,7 @@ def main(
         for notice in notices:
             say(notice)
         if by and (part := report.part_of_run(by)):
-            say(f"these rows are of the {part}, not of the whole run.")
+            say(f"these rows are not of the whole run: {part}.")
     for output in written:
         if output.path:
             say(f"wrote {output.path}")

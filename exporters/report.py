@@ -81,10 +81,10 @@ class Report:
         coverage = self.summary.coverage
         if by in _OF_THE_TIMELINE and coverage.timeline_steps is not None:
             return "kept steps" if coverage.timeline_steps else "head and tail"
-        is_kinetos = by in _FROM_KINETO or (
-            self.summary.run.collector == "kineto" and by not in ("step", "rank")
-        )
-        return "traced steps" if is_kinetos and coverage.traced_steps is not None else None
+        is_kinetos = by in _FROM_KINETO or self.summary.run.collector == "kineto"
+        if coverage.traced_steps is None or by in ("step", "rank"):
+            return None
+        return "traced steps" if is_kinetos else "device time in traced steps"
 
     def all_rows(self, by: str) -> Sequence[Any] | None:
         """None if they were not collected."""

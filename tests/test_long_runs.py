@@ -138,7 +138,7 @@ def test_kinetos_windows_rotate_between_steps_and_their_gaps_are_said(sim_shell)
 
     events = complete_events(run.trace)
     steps = [(e["ts"], e["ts"] + e["dur"], int(e["name"].split()[1])) for e in events if e["cat"] == "step"]
-    kernels = np.sort([event["ts"] for event in events if event["name"] == "sim_neg_kernel"])
+    kernels = np.sort([e["ts"] for e in events if (e["cat"], e["name"]) == ("kernel", "sim_neg_kernel")])
     with_kernels = [step for step in steps if any(first <= step[2] < stop for first, stop in traced)]
     assert len(with_kernels) > 20
     assert all(np.ptp(kernels.searchsorted([start, end])) == 10 for start, end, _ in with_kernels)
