@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from pprof_run.analysis.adding import RULES, add_rows, add_totals
+from pprof_run.analysis.findings.rules import ranked
 from pprof_run.analysis.ranges import backend_rows
 from pprof_run.analysis.ranks import stuck_notices, with_straggler
 from pprof_run.analysis.summary import Summary
@@ -55,6 +56,9 @@ def combine(parts: Sequence[Summary]) -> Summary:
         run=run,
         start_ns=min(starts),
         wall_ns=max(ends) - min(starts),
+        active_ns=max(part.active_ns for part in parts),
+        untraced_ns=sum(part.untraced_ns for part in parts),
+        findings=ranked([finding for part in parts for finding in part.findings], tables["ranks"]),
         coverage=_least_coverage(parts, leader),
         notices=list(dict.fromkeys(stuck_notices(tables["ranks"], run) + notices)),
         steps=leader.steps,

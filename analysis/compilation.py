@@ -10,7 +10,7 @@ from pprof_run.model.rows import Compilation
 from pprof_run.model.trace import Trace
 
 _PHASE = re.compile(r"(dynamo|entire_\w+_compile|compile_file)$|.*\(dynamo_timed\)$|\S+_data: .*compile_id=")
-_FRAME = re.compile(r"dynamo$|_compile\.(<locals>\.)?compile_inner")
+FRAME = re.compile(r"dynamo$|_compile\.(<locals>\.)?compile_inner")
 # A frame's number, and how often it was compiled before.
 _COMPILE_ID = re.compile(r"(?:.*compile_id=|Torch-Compiled Region: )\S*?\d+/(\d+)")
 
@@ -25,7 +25,7 @@ def find_compilation(trace: Trace, tree: HostTree, compiling: Mask, ends_later: 
     if not compiling.any():
         return None
     duration = tree.intervals.end - tree.intervals.start
-    is_frame = trace.is_named(_FRAME, tree.rows)
+    is_frame = trace.is_named(FRAME, tree.rows)
     frames = np.flatnonzero(is_frame & (tree.count_above(is_frame) == 0))
     earlier = trace.classify(
         lambda name: int(found[1]) if (found := _COMPILE_ID.match(name)) else NONE, tree.rows

@@ -1,6 +1,7 @@
 """Ranks side by side: their steps, their waits, and the one that the others wait for."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from pprof_run.analysis.steps import NO_STEPS, Steps
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.analysis.waits import waits_of
+from pprof_run.model.kinds import Kind
 from pprof_run.model.rows import RankRow, WaitRow
 from pprof_run.model.run import Run
 from pprof_run.model.spans import Spans
 from pprof_run.model.text import count_of, listed
 
-_LEAST_SHARE = 0.1  # of a step, by which the others must wait longer
+_LEAST_SHARE, _LEAST_LEAD_NS = 0.15, 2_000_000  # by which the others must wait longer in a step
+_COMMUNICATING = re.compile(r"c10d::|_c10d_functional::|record_param_comms")
 
 
 def rank_rows(timeline: Timeline, totals: Sequence[WaitRow]) -> list[RankRow]:
@@ -35,6 +38,9 @@ def rank_rows(timeline: Timeline, totals: Sequence[WaitRow]) -> list[RankRow]:
                 collectives=total.collectives if total and has_scopes else None,
                 collective_ns=total.collective_ns if total and sees_collectives else None,
                 collective_per_step_ns=_per_step(waits.in_collectives, kept) if sees_collectives else None,
+                exposed_per_step_ns=_exposed_ns(timeline, pid, waits.in_collectives, kept)
+                if sees_collectives
+                else None,
                 data_ns=total.data_ns if total and has_scopes else None,
                 data_per_step_ns=_per_step(timeline.spans(waits.loading), kept) if has_scopes else None,
             )
@@ -57,7 +63,7 @@ def with_straggler(rows: Sequence[RankRow]) -> list[RankRow]:
     if len(timed) < 2:
         return ordered
     last = min(timed, key=lambda row: row.collective_per_step_ns or 0)
-    if lead_ns(timed, last) < _LEAST_SHARE * (last.median_ns or 0):
+    if lead_ns(timed, last) < max(_LEAST_SHARE * (last.median_ns or 0), _LEAST_LEAD_NS):
         return ordered
     return [dataclasses.replace(row, straggler=row is last) for row in ordered]
 
@@ -85,7 +91,23 @@ def stuck_notices(rows: Sequence[RankRow], run: Run) -> list[str]:
     return [f"{who} got stuck or died first, after {reached}; the others went on to number {most:,}.{place}"]
 
 
-def _per_step(spans: Spans, steps: Steps) -> int | None:
-    """The mean, since a rank may wait in only some steps."""
-    steady = steps.steady
-    return int(spans.within(steps.start[steady], steps.end[steady]).mean()) if steady.any() else None
+def _exposed_ns(timeline: Timeline, pid: int, collectives: Spans, steps: Steps) -> int | None:
+    """On a device, only its other work hides a collective. On the CPU, any op does."""
+    if not len(collectives.start):
+        return _per_step(collectives, steps)
+    trace, rows = timeline.trace, timeline.events.rows_of(Kind.OP)
+    rows = rows[(trace.pids(rows) == pid) & ~trace.is_named(_COMMUNICATING, rows)]
+    if trace.run.devices_collected and len(work := timeline.work):
+        own = [items for device, items in work.items_of_device.items() if pid in work.hosts[device]]
+        items = np.concatenate([np.empty(0, np.int64), *own])
+        rows = work.rows[items[~work.is_collective[items]]] if len(items) else rows
+    return _per_step(collectives, steps, less=timeline.spans(rows))
+
+
+def _per_step(spans: Spans, steps: Steps, less: Spans | None = None) -> int | None:
+    """The median or, for a wait that most steps do not have, the mean."""
+    start, end = steps.start[steps.steady], steps.end[steps.steady]
+    each = (
+        spans.union(less).within(start, end) - less.within(start, end) if less else spans.within(start, end)
+    )
+    return int(np.median(each) or each.mean()) if len(each) else None

@@ -10,6 +10,7 @@ from pprof_run.analysis.copies import copy_rows
 from pprof_run.analysis.coverage import coverage_notices, coverage_of
 from pprof_run.analysis.critical_path import Path
 from pprof_run.analysis.critical_rows import summarize_path
+from pprof_run.analysis.findings.rules import find_all
 from pprof_run.analysis.gaps import join_notices, path_notices
 from pprof_run.analysis.memory import memory_notices, memory_rows, with_peaks
 from pprof_run.analysis.ranks import rank_rows, stuck_notices
@@ -29,7 +30,10 @@ class Summary(Totals):
     run: Run
     start_ns: int
     wall_ns: int
+    active_ns: int  # from the first event to the last
+    untraced_ns: int = 0  # in no op or scope. Only a comparison asks for it
     processes: list[rows.ProcessRow]
+    findings: list[rows.Finding]
     ranks: list[rows.RankRow]
     systems: list[rows.SystemRow]
     coverage: rows.Coverage
@@ -65,6 +69,8 @@ def summarize(
             for p in trace.processes
             if p.is_program
         ],
+        active_ns=timeline.active[1] - timeline.active[0],
+        findings=find_all(timeline, totals, ranks) if trace.findings is None else trace.findings,
         ranks=ranks,
         systems=list(map(_system_row, trace.systems)),
         coverage=coverage,

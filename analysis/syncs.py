@@ -22,10 +22,8 @@ from pprof_run.model.columns import (
     sum_by,
 )
 from pprof_run.model.kinds import Kind
-from pprof_run.model.rows import SyncRow
+from pprof_run.model.rows import CHAIN_JOINT, SyncRow
 from pprof_run.model.trace import Trace
-
-_CHAIN_JOINT = " > "
 
 
 def sync_rows(timeline: Timeline) -> list[SyncRow]:
@@ -68,7 +66,7 @@ def sync_rows(timeline: Timeline) -> list[SyncRow]:
                 blocked_ns=totals[1][at],
                 idle_after_ns=totals[2][at],
                 code=codes[at],
-                chain=_CHAIN_JOINT.join(map(str, chain)) or None,
+                chain=CHAIN_JOINT.join(map(str, chain)) or None,
                 waited_for=trace.strings[awaited[at]]
                 if awaited[at] != NONE
                 else UNRESOLVED

@@ -16,7 +16,7 @@ from pprof_run.analysis.work import Work
 from pprof_run.model.columns import NONE, Ints, Mask, sum_by
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import Intervals, enclosing
-from pprof_run.model.spans import Spans
+from pprof_run.model.spans import FOREVER, Spans
 from pprof_run.model.steps import CountedSteps, Flag
 from pprof_run.model.trace import Trace
 
@@ -32,13 +32,18 @@ class Timeline:
         return Spans.of(self.events.start[rows], self.events.end[rows])
 
     @functools.cached_property
+    def active(self) -> tuple[int, int]:
+        """From the first event to the last. A window or an instant may lie far from any work."""
+        timed = self.events.kind < Kind.OTHER
+        start = int(self.events.start.min(where=timed, initial=FOREVER)) % FOREVER
+        return start, int(self.events.end.max(where=timed, initial=start))
+
+    @property
     def extent(self) -> tuple[int, int]:
-        """The run's own times where it has them. A window or an instant may lie far from any work."""
-        timed = ~self.events.is_any((Kind.OTHER, Kind.INSTANT, Kind.PAUSE))
-        start, end = self.trace.run.start_ns, self.trace.run.end_ns
-        if start is None:
-            start = int(self.events.start[timed].min()) if timed.any() else 0
-        return start, int(self.events.end[timed].max(initial=start)) if end is None else end
+        """The run's own times where it has them."""
+        run = self.trace.run
+        start = self.active[0] if run.start_ns is None else run.start_ns
+        return start, max(self.active[1], start) if run.end_ns is None else run.end_ns
 
     @functools.cached_property
     def counted_steps(self) -> dict[int, CountedSteps]:

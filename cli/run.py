@@ -53,7 +53,7 @@ class _RunCommand(click.Command):
     "exports",
     metavar="NAME[=PATH]",
     multiple=True,
-    help="One more output: chrome, table, csv, json or a plug-in's.",
+    help="One more output: chrome, table, csv, json, html, pprof, folded, parquet or a plug-in's.",
 )
 @click.option("-q", "--quiet", is_flag=True, help="Print no table. Notices still print.")
 @click.option(

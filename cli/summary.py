@@ -36,7 +36,8 @@ def _regex(context: click.Context, parameter: click.Parameter, text: str | None)
     "exports",
     metavar="NAME[=PATH]",
     multiple=True,
-    help="One more output: chrome, table, csv, json or a plug-in's. A PATH of - is standard output.",
+    help="One more output: chrome, table, csv, json, html, pprof, folded, parquet or a plug-in's. "
+    "A PATH of - is standard output.",
 )
 @click.option("--by", type=click.Choice(BY_KEYS), help="The rows of the table or CSV.")
 @click.option(
@@ -87,7 +88,7 @@ def main(
         summary = None
         if len(files) > 1 or scheduler:
             with progress(f"Reducing {count_of(len(files), 'file')}"):
-                summary = summarize_files(traces, steps, jobs, scheduler)
+                (summary,) = summarize_files(traces, [steps], jobs, scheduler)
         report = Report(functools.partial(read_traces, traces), view, summary)
         with progress(f"Reading {traces[0].name}"):
             notices = report.summary.notices

@@ -1,5 +1,6 @@
 """The Chrome trace, in torch.profiler's vocabulary. It is formatted a column at a time."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -29,6 +30,7 @@ _Texts = NDArray[np.object_]
 def write(report: Report, file: BinaryIO) -> None:
     study = report.study
     trace = with_frames(with_steps(marked_trace(study.timeline, study.critical_path), study.timeline))
+    trace = dataclasses.replace(trace, findings=report.summary.findings)
     file.writelines(_Writer(trace).pieces(study.allocations))
 
 
@@ -58,6 +60,7 @@ class _Writer:
                 stacks=trace.stacks,
                 steps=None if trace.steps is None else list(map(embedded.PackedSteps.of, trace.steps)),
                 totals=trace.totals,
+                findings=trace.findings or [],
                 systems=trace.systems,
             ),
         }

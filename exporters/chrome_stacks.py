@@ -5,15 +5,14 @@ import dataclasses
 import numpy as np
 
 from pprof_run.model.columns import NONE, Ints, intern
-from pprof_run.model.frames import FRAME_NAME, Origin, origin_of
+from pprof_run.model.frames import shown_frames
 from pprof_run.model.kinds import FRAME_CATEGORY, Kind
-from pprof_run.model.run import Stack
 from pprof_run.model.trace import Events, Trace
 
 
 def with_frames(trace: Trace) -> Trace:
     """Events keep their rows."""
-    chains = [_shown(stack) for stack in trace.stacks]
+    chains = [shown_frames(stack) for stack in trace.stacks]
     if not any(chains):
         return trace
     events = trace.events
@@ -49,14 +48,3 @@ def with_frames(trace: Trace) -> Trace:
         strings=[*trace.strings, FRAME_CATEGORY, *names],
         lanes=trace.lanes + [dataclasses.replace(trace.lanes[at], python_frames=True) for at in lanes],
     )
-
-
-def _shown(stack: Stack) -> list[str]:
-    """Of torch's own frames, only the calls of modules say anything."""
-    modules, shown = list(stack.modules), []
-    for frame in stack.frames:
-        if frame.endswith(": _wrapped_call_impl") and modules:
-            shown.append(f"nn.Module: {modules.pop(0)}")
-        elif (found := FRAME_NAME.match(frame)) and origin_of(found[1]) != Origin.PLUMBING:
-            shown.append(frame)
-    return shown

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
 from pprof_run.exporters.report import Report, columns_of
@@ -14,9 +15,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 def write(report: Report, file: BinaryIO) -> None:
     by = report.view.by or "op"
+    write_rows(columns_of(by), report.rows(by) or (), file)
+
+
+def write_rows(columns: Sequence[str], rows: Iterable[object], file: BinaryIO) -> None:
     writer = csv.writer(codecs.getwriter("utf-8")(file), lineterminator="\n")
-    writer.writerow(columns_of(by))
-    writer.writerows(map(_cell, vars(row).values()) for row in report.rows(by) or ())
+    writer.writerow(columns)
+    writer.writerows(map(_cell, vars(row).values()) for row in rows)
 
 
 def _cell(value: object) -> object:

@@ -66,7 +66,7 @@ def write(report: Report, file: BinaryIO) -> None:
         "memory": summary.memory,
         "processes": summary.processes,
         "in_flight": run.in_flight,
-        "findings": None,
+        "findings": summary.findings,
         "notices": summary.notices,
     }
     if report.view.by is not None:

@@ -6,10 +6,11 @@ import signal
 from collections import Counter
 from collections.abc import Iterator
 
-from pprof_run.analysis.ranks import lead_ns
+from pprof_run.analysis.steps import Phase
 from pprof_run.analysis.summary import Summary
 from pprof_run.analysis.waits import garbage_collection
 from pprof_run.exporters.device_overview import device_overview
+from pprof_run.model.rows import Finding
 from pprof_run.model.text import count_of, duration_text, listed, size_text
 
 _MOST_LISTED = 4
@@ -37,6 +38,29 @@ def overview(summary: Summary) -> Iterator[tuple[str, str]]:
             "In flight",
             ", ".join(list(in_flight)[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else ""),
         )
+
+
+def stake(finding: Finding, summary: Summary) -> str:
+    """What a finding costs."""
+    if not finding.cost_ns:
+        return "costs memory"
+    steps = summary.steps
+    if not steps or (len(steps) == 1 and steps.phase[0] != Phase.STEADY):
+        return f"{duration_text(finding.cost_ns)} in all"
+    mean_ns = int(
+        steps.durations[steps.steady | (steps.phase == Phase.COMPILE) * (finding.rule == "recompile")].mean()
+    )
+    return f"{duration_text(finding.cost_ns)} a step ({min(finding.cost_ns / max(mean_ns, 1), 1):.0%})"
+
+
+def all_clear(summary: Summary) -> str:
+    if not summary.events:
+        return "No findings, as nothing was recorded."
+    if not summary.steps or not (summary.steps.phase == Phase.STEADY).any():
+        return "No findings, though most rules need steady steps and this run has none."
+    if not summary.run.ops_collected or not {"all", "top"} & set(summary.run.scopes or ["all"]):
+        return "No findings, though some rules need ops that were not recorded."
+    return "No findings: nothing that pprof-run looks for is slowing these steps."
 
 
 def _run(summary: Summary) -> str:
@@ -89,9 +113,6 @@ def _waits(summary: Summary) -> Iterator[tuple[str, str]]:
         each = f"{duration_text(loading.data_per_step_ns)} a step, " if loading.data_per_step_ns else ""
         whose = f" on rank {loading.rank}" if len(summary.ranks) > 1 else ""
         yield "Data", f"waiting for data{whose}: {each}{duration_text(loading.data_ns)} in all"
-    for straggler in (row for row in summary.ranks if row.straggler):
-        lead = duration_text(lead_ns(summary.ranks, straggler))
-        yield "Straggler", f"rank {straggler.rank}: the others wait {lead} a step longer in collectives"
 
 
 def _system(summary: Summary) -> Iterator[tuple[str, str]]:

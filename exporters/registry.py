@@ -1,6 +1,6 @@
 """The exporter protocol, and finding an exporter by name."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, BinaryIO, Protocol, cast
 
 from pprof_run.model.errors import WrongCall
@@ -9,7 +9,13 @@ if TYPE_CHECKING:
     from pprof_run.exporters.report import Report
 
 ENTRY_POINT_GROUP = "pprof_run.exporters"
-BUILT_IN = {"chrome": "chrome", "table": "table", "csv": "csv_rows", "json": "json_summary"}
+BUILT_IN = {
+    "chrome": "chrome",
+    "table": "table",
+    "csv": "csv_rows",
+    "json": "json_summary",
+    **{name: name for name in ("html", "pprof", "folded", "parquet")},
+}
 
 
 class Exporter(Protocol):
@@ -22,6 +28,8 @@ class Exporter(Protocol):
 
 def find_exporter(name: str) -> Exporter:
     if name in BUILT_IN:
+        if name == "parquet" and not importlib.util.find_spec("pyarrow"):
+            raise WrongCall("the parquet exporter needs pyarrow. Install pprof-run[parquet].")
         return cast(Exporter, importlib.import_module(f"pprof_run.exporters.{BUILT_IN[name]}"))
 
     from importlib.metadata import entry_points  # slow to import, and seldom needed

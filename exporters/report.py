@@ -22,6 +22,7 @@ _TABLES: dict[str, tuple[type, Callable[[Summary], Sequence[Any] | None]]] = {
     "step": (rows.StepRow, lambda summary: None if summary.steps is None else summary.steps.rows()),
     "thread": (rows.ThreadRow, attrgetter("threads")),
     "rank": (rows.RankRow, attrgetter("ranks")),
+    "finding": (rows.Finding, attrgetter("findings")),
     "shape": (rows.ShapeRow, attrgetter("shapes")),
     "line": (rows.LineRow, attrgetter("lines")),
     "module": (rows.ModuleRow, attrgetter("modules")),
@@ -82,7 +83,7 @@ class Report:
         if by in _OF_THE_TIMELINE and coverage.timeline_steps is not None:
             return "kept steps" if coverage.timeline_steps else "head and tail"
         is_kinetos = by in _FROM_KINETO or self.summary.run.collector == "kineto"
-        if coverage.traced_steps is None or by in ("step", "rank"):
+        if coverage.traced_steps is None or by in ("step", "rank", "finding"):
             return None
         return "traced steps" if is_kinetos else "device time in traced steps"
 

@@ -11,6 +11,7 @@ BY_KEYS = (
     "step",
     "thread",
     "rank",
+    "finding",
     "shape",
     "line",
     "module",

@@ -18,27 +18,33 @@ from pprof_run.readers.chrome_json import NotATrace
 
 _MOST_JOBS_BY_DEFAULT = 8  # each holds a whole file
 _CONNECT_TIMEOUT_S = 10
-_Reduce = Callable[[Path], Summary | NotATrace]
+_Reduced = list[Summary] | NotATrace
+_Reduce = Callable[[Path], _Reduced]
 
 
 def summarize_files(
-    paths: Sequence[Path], steps: slice | None, jobs: int | None, scheduler: str | None
-) -> Summary:
-    files, reduce = distinct_files(paths), functools.partial(reduce_file, steps=steps)
+    paths: Sequence[Path],
+    selections: Sequence[slice | None],
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> list[Summary]:
+    """A summary for each selection of steps."""
+    files, reduce = distinct_files(paths), functools.partial(reduce_file, selections=selections)
     results = _on_cluster(reduce, files, scheduler) if scheduler else _in_processes(reduce, files, jobs)
-    summaries, notices = without_strays(dict(zip(files, results, strict=True)), paths)
-    summary = combine(summaries)
-    return dataclasses.replace(summary, notices=summary.notices + notices)
+    reduced, notices = without_strays(dict(zip(files, results, strict=True)), paths)
+    summaries = map(combine, zip(*reduced, strict=True))
+    return [dataclasses.replace(summary, notices=summary.notices + notices) for summary in summaries]
 
 
-def reduce_file(file: Path, steps: slice | None) -> Summary | NotATrace:
+def reduce_file(file: Path, selections: Sequence[slice | None]) -> _Reduced:
     try:
-        return Study(read_file(file), steps).summary
+        trace = read_file(file)
     except NotATrace as error:
         return error
+    return [Study(trace, steps).summary for steps in selections]
 
 
-def _in_processes(reduce: _Reduce, files: list[Path], jobs: int | None) -> list[Summary | NotATrace]:
+def _in_processes(reduce: _Reduce, files: list[Path], jobs: int | None) -> list[_Reduced]:
     jobs = min(jobs or min(len(os.sched_getaffinity(0)), _MOST_JOBS_BY_DEFAULT), len(files))
     if jobs <= 1:
         return list(map(reduce, files))
@@ -49,7 +55,7 @@ def _in_processes(reduce: _Reduce, files: list[Path], jobs: int | None) -> list[
         raise UnreadableTrace("a worker was killed, perhaps for lack of memory. Try fewer --jobs.") from error
 
 
-def _on_cluster(reduce: _Reduce, files: list[Path], address: str) -> list[Summary | NotATrace]:
+def _on_cluster(reduce: _Reduce, files: list[Path], address: str) -> list[_Reduced]:
     try:
         from distributed import Client
     except ImportError as error:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pprof_run.model.rows import Finding
 from pprof_run.model.run import Lane, Process, Run, Stack
 from pprof_run.model.steps import CountedSteps
 from pprof_run.model.system import System
@@ -31,6 +32,7 @@ class PackedSteps:
     gap_ns: list[int]
     duration_ns: list[int]
     flags: list[int]
+    memory: list[tuple[int, int, int]]
 
     def __post_init__(self) -> None:
         if len({len(self.index_step), len(self.gap_ns), len(self.duration_ns), len(self.flags)}) > 1:
@@ -40,14 +42,15 @@ class PackedSteps:
     def of(cls, steps: CountedSteps) -> "PackedSteps":
         gaps = steps.start - np.append(0, steps.end[:-1])
         columns = np.diff(steps.index, prepend=-1), gaps, steps.end - steps.start, steps.flags
-        return cls(steps.pid, steps.tid, *(column.tolist() for column in columns))
+        index_step, gap_ns, duration_ns, flags = (column.tolist() for column in columns)
+        return cls(steps.pid, steps.tid, index_step, gap_ns, duration_ns, flags, steps.memory)
 
     def unpacked(self) -> CountedSteps:
         index, gap, duration, flags = np.array(
             [self.index_step, self.gap_ns, self.duration_ns, self.flags], np.int64
         )
         end = np.cumsum(gap + duration)
-        return CountedSteps(self.pid, self.tid, np.cumsum(index) - 1, end - duration, end, flags)
+        return CountedSteps(self.pid, self.tid, np.cumsum(index) - 1, end - duration, end, flags, self.memory)
 
 
 @dataclass(frozen=True)
@@ -60,3 +63,4 @@ class Embedded:
     steps: list[PackedSteps] | None
     totals: Totals | None
     systems: list[System]
+    findings: list[Finding]

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable
 from enum import IntEnum
 
+from pprof_run.model.run import Stack
+
 FRAME_NAME = re.compile(r"(.+)\((\d+)\): ")  # as torch.profiler spells a frame
 _INSTALLED = re.compile(r"(^|/)(site|dist)-packages/|/bin/[^/.]+$")
 _PLUMBING = re.compile(
@@ -49,3 +51,14 @@ def users_place(places: Iterable[str]) -> str | None:
     """Of `path:line` places, innermost first. A program that is itself installed has only library frames."""
     best = min(places, key=lambda place: origin_of(place.rpartition(":")[0]), default=None)
     return best if best and origin_of(best.rpartition(":")[0]) != Origin.PLUMBING else None
+
+
+def shown_frames(stack: Stack) -> list[str]:
+    """Of torch's own frames, only the calls of modules say anything."""
+    modules, shown = list(stack.modules), []
+    for frame in stack.frames:
+        if frame.endswith(": _wrapped_call_impl") and modules:
+            shown.append(f"nn.Module: {modules.pop(0)}")
+        elif (found := FRAME_NAME.match(frame)) and origin_of(found[1]) != Origin.PLUMBING:
+            shown.append(frame)
+    return shown

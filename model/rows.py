@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+CHAIN_JOINT = " > "
+
 
 @dataclass(frozen=True)
 class RangeRow:
@@ -53,6 +55,10 @@ class SyncRow:
     calls_per_step: float | None
     blocked_per_step_ns: int | None
     idle_per_step_ns: int | None
+
+    @property
+    def innermost(self) -> str | None:
+        return self.chain and self.chain.rpartition(CHAIN_JOINT)[2]
 
 
 @dataclass(frozen=True)
@@ -262,6 +268,7 @@ class RankRow:
     collectives: int | None
     collective_ns: int | None
     collective_per_step_ns: int | None
+    exposed_per_step_ns: int | None  # the part of that in which nothing computes
     data_ns: int | None
     data_per_step_ns: int | None
     straggler: bool = False
@@ -285,3 +292,14 @@ class Coverage:
     timeline_events: int
     timeline_steps: list[tuple[int, int]] | None
     traced_steps: list[tuple[int, int]] | None  # that Kineto's windows cover
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    where: str | None
+    cost_ns: int  # at stake in each step or, with no steps, in all
+    message: str
+    advice: str
+    code: str | None
+    rank: int | None

@@ -40,6 +40,9 @@ class Spans(NamedTuple):
     def pairs(self) -> list[tuple[int, int]]:
         return list(zip(self.start.tolist(), self.end.tolist(), strict=True))
 
+    def take(self, which: Mask) -> Spans:
+        return Spans(self.start[which], self.end[which])
+
     def union(self, other: Spans) -> Spans:
         return Spans.of(np.append(self.start, other.start), np.append(self.end, other.end))
 

@@ -1,7 +1,7 @@
 """The steps that the agent counted in one process, over the whole run."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from pprof_run.model.columns import Ints, Mask
@@ -24,6 +24,8 @@ class CountedSteps:
     start: Ints
     end: Ints
     flags: Ints
+    # After some of the steps: its index, the resident bytes, and the bytes of tensors on the GPU.
+    memory: list[tuple[int, int, int]] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -35,6 +37,10 @@ class CountedSteps:
         return dataclasses.replace(self, flags=self.flags | (int(flag) * which))
 
     def take(self, which: Mask) -> "CountedSteps":
-        return CountedSteps(
-            self.pid, self.tid, self.index[which], self.start[which], self.end[which], self.flags[which]
+        return dataclasses.replace(
+            self,
+            index=self.index[which],
+            start=self.start[which],
+            end=self.end[which],
+            flags=self.flags[which],
         )

@@ -16,6 +16,7 @@ from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import Intervals
+from pprof_run.model.rows import Finding
 from pprof_run.model.run import Lane, Process, Run, Stack
 from pprof_run.model.steps import CountedSteps
 from pprof_run.model.system import System
@@ -112,6 +113,7 @@ class Trace:
     # These are of the whole run, whatever part of it the events are. A trace from elsewhere has none.
     steps: list[CountedSteps] | None = None
     totals: Totals | None = None
+    findings: list[Finding] | None = None
     systems: list[System] = field(default_factory=list)
 
     def take(self, rows: Ints) -> Trace:

@@ -82,6 +82,7 @@ def _to_trace(path: Path, document: Document) -> Trace:
         stacks=ours.stacks if ours else [],
         steps=[each.unpacked() for each in ours.steps] if ours and ours.steps is not None else None,
         totals=ours.totals if ours else None,
+        findings=ours.findings if ours else None,
         systems=ours.systems if ours else [],
         metadata={key: value for key, value in document.metadata.items() if key not in _FILE_KEYS},
     ).ordered()

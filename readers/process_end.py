@@ -70,6 +70,8 @@ def end_of(
     gaps = window_gaps(log, manifest, is_over=True)
     steps = flagged_steps(reader, manifest, switches)
     steps = steps.marked(Flag.NOT_TRACED, gaps.within(steps.start, steps.end) > 0)
+    samples = [entry for entry in log.all(files.Memory) if entry.source == progress.steps.source]
+    steps = dataclasses.replace(steps, memory=[(e.step, e.resident_bytes, e.device_bytes) for e in samples])
     notices = [entry.text for entry in log.all(files.Notice)] + learnt.notices
     notices += _recording_notices(reader, manifest) + _window_notices(reader, steps)
     if outcome and log.folder.name in outcome.still_running and not exit_entry and progress.events:

@@ -128,6 +128,13 @@ class Step(_Entry, tag="step"):
     tid: int
 
 
+class Memory(_Entry, tag="memory"):
+    source: int
+    step: int
+    resident_bytes: int
+    device_bytes: int
+
+
 class BackendEvent(_Entry, tag="backend_event"):
     name: str
     backend: str
@@ -159,6 +166,7 @@ _ENTRY_DECODER = msgspec.json.Decoder(
     | WindowOpened
     | WindowSaved
     | Step
+    | Memory
     | BackendEvent
     | Paused
     | Exit

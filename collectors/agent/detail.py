@@ -42,7 +42,8 @@ def start_detail(
                     f"No {ranges} ranges were emitted: torch {torch.__version__} is built without them."
                 )
     with log.guard("prepare for stacks"):
-        if settings["stacks"] and not recorder.learn_frames(torch_private.module_call_code()):
+        module_call = torch_private.module_call_code() if settings["stacks"] else None
+        if not recorder.learn_frames(module_call) and module_call:
             log.notice("Modules were not collected: this Python keeps its frames in an unknown way.")
     if settings["memory"]:
         with log.guard("watch allocations"):

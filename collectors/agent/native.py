@@ -120,8 +120,6 @@ class NativeRecorder:
 
     def watch_device(self) -> None:
         """From now on, notes the Python stack of ops that may block."""
-        if not self._options.stacks:
-            self.learn_frames(None)
         self._library.pprof_run_watch_device()
 
     def has_device_stubs(self) -> bool:

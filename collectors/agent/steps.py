@@ -1,5 +1,7 @@
 """Counts the program's steps as it takes them. docs/numbers.md says what a step is."""
 
+import contextlib
+import mmap
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +12,7 @@ from .log import ProcessLog
 from .native import NativeRecorder
 
 _MOST_TURNS = 100_000
+_SAMPLE_SPACING = 8
 
 
 class _Round:
@@ -47,7 +50,7 @@ class StepCounter:
     def restart(self) -> None:
         self.source = layout.HELPER_CALL
         self.awaited = layout.MODEL_CALL  # windows go by no lesser source
-        self._count = 0
+        self._count = self._next_sample = 0
         self._start = 0  # stands for the start of the run
         self._rounds = [_Round() for _ in range(layout.OPTIMIZER_STEP + 1)]
         self._compiling = torch_private.time_spent_compiling()
@@ -83,7 +86,7 @@ class StepCounter:
             return
         self._note(source, end)
         moved = source >= self.awaited and self._hold.enter_step(self._count)
-        if self._at_boundary(moved):
+        if self._at_boundary(moved) | self._sample_memory():
             self._start = self.now()
         self._hold.stop_if_done()
 
@@ -95,9 +98,26 @@ class StepCounter:
                 turns.close()
                 self._note(source, turns.last_end)
 
+    def _sample_memory(self) -> bool:
+        """Ever more seldom: a few hundred times in the longest run. Returns whether it did."""
+        if self._count < self._next_sample:
+            return False
+        self._next_sample = self._count + 1 + self._count // _SAMPLE_SPACING
+        with contextlib.suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
+            resident = int(file.read().split()[1]) * mmap.PAGESIZE
+            self._log.write(
+                "memory",
+                source=self.source,
+                step=self._count - 1,
+                resident_bytes=resident,
+                device_bytes=torch_private.allocated_on_gpu(),
+            )
+        return True
+
     def _note(self, source: int, end: int) -> None:
         if source > self.source:
             self.source, self._count, self._start, self._compiling = source, 0, 0, 0
+            self._next_sample = 0
         compiling = torch_private.time_spent_compiling()
         flags = layout.COMPILED if compiling != self._compiling else 0
         if self._recorder:

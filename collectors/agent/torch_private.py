@@ -133,6 +133,10 @@ def on_process_group(callback: Callable[[Any], None]) -> None:
     wrap(c10d, "_update_default_pg", after=callback, passed_on=1)
 
 
+def allocated_on_gpu() -> int:
+    return int(torch.cuda.memory_allocated()) if torch.cuda.is_initialized() else 0
+
+
 def is_capturing_graph(device: str) -> bool:
     return device == "cuda" and built_for(device) and bool(torch.cuda.is_current_stream_capturing())
 

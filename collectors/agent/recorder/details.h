@@ -28,6 +28,21 @@ namespace pprof_run {
   }
 }
 
+// Without --stacks, findings get their lines from a few: after a long gap, at a loader or a compilation, and
+// at one outermost op in many. Only outermost ones, since a new stack takes the GIL and an op may hold a lock.
+inline bool is_worth_a_stack(Thread& thread, const at::RecordFunction& function, uint64_t now) {
+  constexpr uint64_t kLongGapTicks = 1 << 19;
+  constexpr uint8_t kSampleEvery = 251;
+  if (thread.open_locals != 0) return false;
+  if (function.scope() == at::RecordScope::USER_SCOPE) [[unlikely]] {
+    const std::string_view name(function.name());
+    return name.starts_with("enumerate(") || name == "dynamo" || name.starts_with("_compile.");
+  }
+  if (--thread.until_sample != 0 && now - thread.last_end < kLongGapTicks) [[likely]] return false;
+  thread.until_sample = kSampleEvery;
+  return true;
+}
+
 [[gnu::noinline]] inline const PythonStack& stack_of(Thread& thread) {
   if (!thread.stacks) thread.stacks = std::make_shared<PythonStacks>();
   return thread.stacks->own();

@@ -29,6 +29,8 @@ template <bool kDetailed>
     const bool is_outermost = kDetailed && is_op && !thread.inside_op->load(std::memory_order_relaxed);
     if (thread.marking || (kDetailed && options.outermost_only && is_op && !is_outermost)) return nullptr;
 
+    uint64_t now = spool->clock.ticks();
+    const bool wants_stack = (is_outermost && options.stacks) || is_worth_a_stack(thread, function, now);
     auto event = thread.open(function);
     if (is_outermost && !function.isAsync()) {
       event->inside_op = thread.inside_op;
@@ -39,9 +41,10 @@ template <bool kDetailed>
       event->range_on = &thread;
     }
     // Before the op's clock starts, and because resolving a stack may run other ops.
-    const PythonStack* stack = is_outermost && options.stacks ? &stack_of(thread) : nullptr;
+    const PythonStack* stack = wants_stack ? &stack_of(thread) : nullptr;
+    if (wants_stack) now = spool->clock.ticks();
     Stream& stream = thread.fresh_stream();
-    event->position = stream.begin(static_cast<uint32_t>(function.scope()), function.name());
+    event->position = stream.begin(static_cast<uint32_t>(function.scope()), function.name(), now);
     if (function.seqNr() >= 0 || function.debugHandle() != -1) attach_numbers(stream, function);
     if (stack != nullptr) attach_stack(stream, *stack);
     if (kDetailed && options.shapes) attach_shapes(stream, function);
@@ -60,7 +63,10 @@ template <bool kDetailed>
   Spool* spool = writable_spool();
   if (spool != event.spool) return;  // stopped, or begun before a fork
   try {
-    (event.owner != nullptr ? *event.owner : thread_of(*spool)).stream->end(event.position);
+    Thread& thread = event.owner != nullptr ? *event.owner : thread_of(*spool);
+    const uint64_t now = spool->clock.ticks();
+    if (event.owner != nullptr) thread.last_end = now;
+    thread.stream->end(event.position, now);
     if (event.inside_op) std::exchange(event.inside_op, nullptr)->store(false, std::memory_order_relaxed);
   } catch (...) {
     spool->fail(ENOMEM);

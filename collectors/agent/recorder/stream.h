@@ -60,11 +60,10 @@ class Stream {
 
   bool names_full() const { return names_.full(); }
 
-  Position begin(uint32_t scope, const char* name) {
+  Position begin(uint32_t scope, const char* name, uint64_t now) {
     const uint32_t name_id = id_of(name);
     Record& record = append();
     const Position position{id_, count_ - 1};
-    const uint64_t now = spool_.clock.ticks();
     commit(record, now, kStillOpen, kFirstScope + scope, name_id);
     keep_clock_fresh(now);
     return position;
@@ -72,8 +71,7 @@ class Stream {
 
   // Most events get their duration in place. One that began in an earlier chunk or on another thread gets a
   // record of its own, so a chunk never changes once its thread has left it.
-  void end(Position begun) {
-    const uint64_t now = spool_.clock.ticks();
+  void end(Position begun, uint64_t now) {
     Record* record = begun.stream == id_ && begun.index >= chunk_first_ && records_ != nullptr
                          ? &records_[begun.index - chunk_first_]
                          : nullptr;

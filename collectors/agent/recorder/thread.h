@@ -64,6 +64,7 @@ class Thread {
 
   // A local one's context costs no allocation.
   std::unique_ptr<OpenEvent> open(const at::RecordFunction& function) {
+    open_locals += is_local(function);
     if (is_local(function) && spares_ != nullptr) [[likely]] {
       return std::unique_ptr<OpenEvent>(std::exchange(spares_, spares_->next_spare));
     }
@@ -75,11 +76,17 @@ class Thread {
 
   [[gnu::noinline]] void renew_stream() { stream.emplace(*spool); }
 
-  void take_back(OpenEvent* event) { event->next_spare = std::exchange(spares_, event); }
+  void take_back(OpenEvent* event) {
+    --open_locals;
+    event->next_spare = std::exchange(spares_, event);
+  }
 
   // What every event touches comes first, on one cache line.
   Spool* const spool;
   bool marking = false;
+  uint8_t until_sample = 1;  // outermost ops
+  uint32_t open_locals = 0;
+  uint64_t last_end = 0;
 
  private:
   uintptr_t stack_bottom_ = 0;

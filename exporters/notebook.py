@@ -1,0 +1,54 @@
+"""What `pprof_run.load` returns: tables that pandas and polars take as they are."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pprof_run.analysis.event_table import Coded, event_columns
+from pprof_run.exporters.report import Report
+from pprof_run.exporters.view import BY_KEYS
+from pprof_run.model.errors import WrongCall
+from pprof_run.model.text import count_of
+
+Rows = list[dict[str, Any]] | None
+
+
+def _table(by: str) -> Any:
+    return property(lambda self: self.table(by), doc=f"The rows of `--by {by}`.")
+
+
+class Profile(Report):
+    """`pandas.DataFrame(profile.ops)`, `polars.DataFrame(profile.events)`. None is not collected."""
+
+    ops, scopes, kernels, syncs = map(_table, ("op", "scope", "kernel", "sync"))
+    steps, ranks, findings = map(_table, ("step", "rank", "finding"))
+
+    def table(self, by: str) -> Rows:
+        """For any key of `--by`."""
+        if by not in BY_KEYS:
+            raise WrongCall(f"unknown table {by!r}. Choose from: {', '.join(BY_KEYS)}.")
+        rows = self.all_rows(by)
+        return None if rows is None else [dict(vars(row)) for row in rows]
+
+    @functools.cached_property
+    def events(self) -> dict[str, NDArray[Any]]:
+        """The Parquet file's columns, with -1 for its nulls."""
+        return {
+            name: np.array(values.texts, object)[values.codes] if isinstance(values, Coded) else values
+            for name, values in event_columns(self.study.timeline).items()
+        }
+
+    @property
+    def notices(self) -> list[str]:
+        return self.summary.notices
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        counts = (
+            (summary.events, "event"),
+            (len(summary.steps or ()), "step"),
+            (len(summary.findings), "finding"),
+        )
+        return f"<Profile of {', '.join(count_of(*each) for each in counts)}>"
