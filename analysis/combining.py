@@ -12,6 +12,7 @@ from pprof_run.analysis.ranks import stuck_notices, with_straggler
 from pprof_run.analysis.summary import Summary
 from pprof_run.model.merge import merge_runs
 from pprof_run.model.rows import Coverage, SyncRow
+from pprof_run.model.text import listed
 from pprof_run.model.totals import Totals
 
 _SIDE_BY_SIDE = ("processes", "ranks", "systems", "memory", "streams", "stream_waits", "breakdown")
@@ -27,6 +28,11 @@ def combine(parts: Sequence[Summary]) -> Summary:
         parts = [as_rank(part, rank) for rank, part in enumerate(parts)]
         notices.append(NUMBERED_RANKS)
     parts = sorted(parts, key=lambda part: min((row.rank or 0 for row in part.ranks), default=0))
+    claims = Counter(row.rank for part in parts for row in part.ranks if row.rank is not None)
+    if twice := [str(rank) for rank, count in claims.items() if count > 1]:
+        notices.append(
+            f"Several files hold rank {listed(twice[:4])}, so they may be of different runs. All are counted."
+        )
     leader = max(parts, key=lambda part: len(part.steps or ()))
     totals, run = add_totals(parts), merge_runs([part.run for part in parts])
     tables: dict[str, Any] = {

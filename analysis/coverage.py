@@ -27,8 +27,9 @@ def coverage_notices(coverage: Coverage, totals: Totals) -> list[str]:
     if (kept := coverage.timeline_steps) is not None:
         part = steps_text(kept) if kept else "the head and the tail"
         notices.append(
-            f"The timeline keeps {part}: {coverage.timeline_events:,} of {totals.events:,} events, "
-            "within --max-events. Totals and step times are of the whole run, and the rest is of these."
+            f"To fit --max-events, the timeline keeps {part}: {coverage.timeline_events:,} of "
+            f"{totals.events:,} "
+            "events. Totals and step times also count what it dropped."
         )
     tables = (totals.ops, totals.scopes, totals.threads, totals.kernels)
     if any(row.name == OTHERS for table in tables for row in table or ()):

@@ -1,7 +1,7 @@
 """Each device's memory: its peak, what was alive then, its course over time, and allocations that failed."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -60,9 +60,18 @@ def peak_rows(allocations: Allocations) -> list[PeakRow]:
     ]
 
 
-def with_peaks(rows: list[MemoryRow], peaks: Sequence[PeakRow]) -> list[MemoryRow]:
+def with_peaks(
+    rows: list[MemoryRow], peaks: Sequence[PeakRow], ranks: Mapping[int, int | None]
+) -> list[MemoryRow]:
     """The run's peak may lie in a step that the timeline lacks. What it has more is then of unknown kind."""
-    whole = {(peak.pid, peak.device): peak for peak in peaks}
+    whole, seen = {(peak.pid, peak.device): peak for peak in peaks}, {(row.pid, row.device) for row in rows}
+    nothing = dict.fromkeys((*CATEGORIES, UNKNOWN), 0)
+    course: dict[str, list[int]] = {key: [] for key in ("time_ns", *nothing)}
+    rows = rows + [
+        MemoryRow(ranks.get(pid), pid, name, 0, 0, nothing, [], course, [])
+        for pid, name in whole
+        if (pid, name) not in seen
+    ]
     return [
         dataclasses.replace(
             row,

@@ -86,7 +86,11 @@ def summarize(
             modules=places.module_rows(timeline, attribution) if attribution.has_stacks else None,
         )
     if len(allocations.time) or "memory" in run.detail:
-        memory = with_peaks(memory_rows(timeline, attribution, allocations), totals.memory_peaks)
+        memory = with_peaks(
+            memory_rows(timeline, attribution, allocations),
+            totals.memory_peaks,
+            {row.pid: row.rank for row in summary.processes},
+        )
         notices = [] if run.is_trimmed else memory_notices(allocations)
         summary = replace(summary, memory=memory, notices=summary.notices + notices)
     if not run.devices_collected:

@@ -59,7 +59,8 @@ def run_target(
             raise UnwritableOutput(
                 f"cannot use the spool {spool}: {error.strerror}. Choose another folder with --spool-dir."
             ) from error
-        pid = _spawn(command, spool, callers_mask)
+        with signals.ignored_by_children(signal.SIGUSR2) if windows.paused else contextlib.nullcontext():
+            pid = _spawn(command, spool, callers_mask)
         relay = stack.enter_context(signals.relay_to(pid, command))
         on_start()
         from pprof_run.collectors.supervisor import (

@@ -74,6 +74,16 @@ def kept_from_new_threads() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
+@contextlib.contextmanager
+def ignored_by_children(number: int) -> Iterator[None]:
+    """For a signal that is pprof-run's own: `kill %1` sends it to the whole group."""
+    previous = signal.signal(number, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
+
+
 def allow_interrupt() -> None:
     """Lets Ctrl-C reach pprof-run again, except one that was meant for the target."""
     signal.sigtimedwait([signal.SIGINT], 0)

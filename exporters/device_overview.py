@@ -60,12 +60,17 @@ def _name(summary: Summary, row: DeviceRow) -> str:
     return f"{row.backend or 'device'}:{row.device}" + (f" of rank {row.rank}" if several_ranks else "")
 
 
-def _breakdown(summary: Summary) -> Iterator[tuple[str, str]]:
-    """Over all devices, in the steady steps if there are any."""
+def steady_breakdown(summary: Summary) -> list[BreakdownRow]:
+    """Of all devices, in the steady steps if there are any."""
     steady = set(summary.steps.index[summary.steps.steady].tolist()) if summary.steps else set()
-    rows: list[BreakdownRow] = [row for row in summary.breakdown or () if row.step in steady]
-    label = ("In a kept step" if summary.run.holes else "In a step") if rows else "In that time"
-    rows = rows or [row for row in summary.breakdown or () if row.step is None]
+    rows = summary.breakdown or []
+    return [row for row in rows if row.step in steady] or [row for row in rows if row.step is None]
+
+
+def _breakdown(summary: Summary) -> Iterator[tuple[str, str]]:
+    rows = steady_breakdown(summary)
+    in_steps = any(row.step is not None for row in rows)
+    label = ("In a kept step" if summary.run.holes else "In a step") if in_steps else "In that time"
 
     def total(field: str) -> int:
         return sum(getattr(row, field) for row in rows)

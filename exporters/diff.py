@@ -70,7 +70,10 @@ def _verdict(comparison: Comparison) -> str:
     change, delta_ns = comparison.change_percent, comparison.after.time_ns - comparison.before.time_ns
     if change is None or not delta_ns:
         return "unknown, as the first run took no time" if delta_ns else "none"
-    text = f"{abs(change):.1f}% {'slower' if change > 0 else 'faster'} ({'+-'[delta_ns < 0]}{duration_text(abs(delta_ns))})"
+    text = (
+        f"{abs(change):.1f}% {'slower' if change > 0 else 'faster'} "
+        f"({'+-'[delta_ns < 0]}{duration_text(abs(delta_ns))})"
+    )
     return text + ", within the noise" * bool(comparison.within_noise)
 
 

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from pprof_run.analysis.steps import Phase
 from pprof_run.analysis.summary import Summary
 from pprof_run.analysis.waits import garbage_collection
-from pprof_run.exporters.device_overview import device_overview
+from pprof_run.exporters.device_overview import device_overview, steady_breakdown
 from pprof_run.model.rows import Finding
 from pprof_run.model.text import count_of, duration_text, listed, size_text
 
 _MOST_LISTED = 4
+_MOSTLY = 0.5
 _STEPS_FOR_A_SPREAD = 5
 
 
@@ -60,6 +61,9 @@ def all_clear(summary: Summary) -> str:
         return "No findings, though most rules need steady steps and this run has none."
     if not summary.run.ops_collected or not {"all", "top"} & set(summary.run.scopes or ["all"]):
         return "No findings, though some rules need ops that were not recorded."
+    rows = steady_breakdown(summary)
+    if (idle := sum(row.idle_ns for row in rows) / (sum(row.wall_ns for row in rows) or 1)) > _MOSTLY:
+        return f"No findings, though the device is idle for {idle:.0%} of a step. The lines below say why."
     return "No findings: nothing that pprof-run looks for is slowing these steps."
 
 
@@ -95,7 +99,11 @@ def _steps(summary: Summary) -> str:
     if steps is None:
         return "not collected"
     if steps.median_ns is None or steps.slowest is None:
-        return "none found (no optimizer step, repeated forward call or ProfilerStep range)"
+        return (
+            "none recorded"
+            if summary.run.collector
+            else "none found (no ProfilerStep range and no optimizer step)"
+        )
     if len(steps) == 1:
         return f"1, of {duration_text(steps.median_ns)}"
     text = f"{len(steps):,}, median {duration_text(steps.median_ns)}"

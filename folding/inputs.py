@@ -15,7 +15,6 @@ from pprof_run.model.merge import merge
 from pprof_run.model.progress import Progress, no_progress
 from pprof_run.model.trace import Trace
 from pprof_run.readers.chrome import read_chrome
-from pprof_run.readers.chrome_json import NotATrace
 from pprof_run.readers.spool import is_spool
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
@@ -48,26 +47,30 @@ def read_file(file: Path) -> Trace:
 
 
 def without_strays(
-    results: Mapping[Path, _Result | NotATrace], paths: Sequence[Path]
+    results: Mapping[Path, _Result | UnreadableTrace], paths: Sequence[Path]
 ) -> tuple[list[_Result], list[str]]:
-    """A folder may hold other JSON files. One that the user named must be a trace."""
-    strays = {file: result for file, result in results.items() if isinstance(result, NotATrace)}
+    """A folder may hold other files, or one rank's damaged one. A file that the user named must be read."""
+    strays = {file: result for file, result in results.items() if isinstance(result, UnreadableTrace)}
     for file in strays.keys() & set(paths):
         raise strays[file]
     if len(strays) == len(results):
-        raise UnreadableTrace(f"there is no trace (*.json, *.json.gz) in {', '.join(map(str, paths))}.")
-    kept = [result for result in results.values() if not isinstance(result, NotATrace)]
+        folders, causes = (
+            ", ".join(map(str, paths)),
+            "".join(f" {error}" for error in list(strays.values())[:1]),
+        )
+        raise UnreadableTrace(f"there is no trace (*.json, *.json.gz) in {folders}.{causes}")
+    kept = [result for result in results.values() if not isinstance(result, UnreadableTrace)]
     return kept, [f"Skipped a file: {error}" for error in strays.values()]
 
 
 def read_traces(paths: Sequence[Path], progress: Progress = no_progress) -> Trace:
     """Holds them all at once."""
-    results: dict[Path, Trace | NotATrace] = {}
+    results: dict[Path, Trace | UnreadableTrace] = {}
     for file in distinct_files(paths):
         try:
             with progress(f"Reading {file.name}"):
                 results[file] = read_file(file)
-        except NotATrace as error:
+        except UnreadableTrace as error:
             results[file] = error
     traces, notices = without_strays(results, paths)
     if len(traces) == 1:

@@ -69,7 +69,9 @@ class Segments:
         for folder, own in self._steps.items():
             segments = self.of_steps[folder]
             count += np.bincount(segments, minlength=len(self))
-            np.maximum.at(slowness, segments, (own.end - own.start) * phased(own).steady)
+            lengths = (own.end - own.start) * phased(own).steady
+            lengths[lengths.argmax()] += FOREVER  # any process's slowest may be the one that is named
+            np.maximum.at(slowness, segments, lengths)
             is_traced[segments[own.having(Flag.NOT_TRACED)]] = False
         return count, slowness, is_traced
 
@@ -157,9 +159,13 @@ def _choose(
     """The segments to keep whole, and the shares of those that keep a head and a tail."""
     rest, steps = len(cost) - 1, np.flatnonzero(is_left[:-1])
     by_slowness = steps[np.argsort(-slowness[steps], kind="stable")]
-    musts = list(dict.fromkeys(map(int, (*by_slowness[:1], *steps[-1:], *steps[:1]))))
+    musts = list(
+        dict.fromkeys(
+            map(int, (*by_slowness[:1], *steps[-1:], *steps[:1], *steps[slowness[steps] >= FOREVER]))
+        )
+    )
     is_too_big = is_broken | (cost > budget)
-    cut = [segment for segment in musts if is_too_big[segment]] + [rest] * is_final
+    cut = [segment for segment in musts[: _MOST_CUT - 1] if is_too_big[segment]] + [rest] * is_final
     room = budget - sum(min(int(cost[segment]), budget // _MOST_CUT) for segment in cut)
 
     steps, by_slowness = steps[~is_too_big[steps]], by_slowness[~is_too_big[by_slowness]]

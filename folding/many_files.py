@@ -14,11 +14,10 @@ from pprof_run.analysis.study import Study
 from pprof_run.analysis.summary import Summary
 from pprof_run.folding.inputs import distinct_files, read_file, without_strays
 from pprof_run.model.errors import PprofRunError, UnreadableTrace, WrongCall
-from pprof_run.readers.chrome_json import NotATrace
 
 _MOST_JOBS_BY_DEFAULT = 8  # each holds a whole file
 _CONNECT_TIMEOUT_S = 10
-_Reduced = list[Summary] | NotATrace
+_Reduced = list[Summary] | UnreadableTrace
 _Reduce = Callable[[Path], _Reduced]
 
 
@@ -39,7 +38,7 @@ def summarize_files(
 def reduce_file(file: Path, selections: Sequence[slice | None]) -> _Reduced:
     try:
         trace = read_file(file)
-    except NotATrace as error:
+    except UnreadableTrace as error:
         return error
     return [Study(trace, steps).summary for steps in selections]
 

@@ -26,6 +26,7 @@ _NO_PLUG_IN = "Kineto gave no records for it. Install a build of its backend tha
 class ProcessEnd(NamedTuple):
     process: Process
     steps: CountedSteps
+    source: int  # of the steps
     run: Run
     devices: set[str]  # those that the process used or that gave records, under all their names
 
@@ -88,7 +89,9 @@ def end_of(
     if not has_gaps:
         steps = dataclasses.replace(steps, flags=steps.flags & ~int(Flag.NOT_TRACED))
     used = {entry.device for entry in log.all(files.DeviceUsed)}
-    return ProcessEnd(process, steps, run, learnt.traced | used | {registered_backend(log) or ""})
+    return ProcessEnd(
+        process, steps, progress.steps.source, run, learnt.traced | used | {registered_backend(log) or ""}
+    )
 
 
 def _lost_windows(log: files.Log, is_over: bool) -> list[files.WindowOpened]:
@@ -109,6 +112,10 @@ def _recording_notices(reader: ProcessReader, manifest: files.Manifest) -> list[
         cause = limit if error == _OVER_LIMIT else os.strerror(error)
         notices.append(
             f"Recording stopped early in process {pid} ({cause}), so later ops are missing.{remedy}"
+        )
+    if sharing := reader.threads_sharing:
+        notices.append(
+            f"Process {pid} started many threads, and {sharing:,} of them are on the lanes of ended ones."
         )
     if switches := len(log.all(files.Paused)):
         notices.append(f"The program paused the recording {count_of((switches + 1) // 2, 'time')}.")
@@ -141,9 +148,10 @@ def _window_notices(reader: ProcessReader, steps: CountedSteps) -> list[str]:
             else f"{held} that Kineto held for process {reader.process.pid} were lost: "
             "it ended before they could be saved."
         )
-    if log.all(files.Resting) or (len(opened) > len(_lost_windows(log, True)) > 0):
+    if log.all(files.Resting) or (len(opened) > len(_lost_windows(log, is_over=True)) > 0):
         traced = stretches(steps.index[~steps.having(Flag.NOT_TRACED)].tolist())
         covered = steps_text(traced) if len(steps) else "part of it"
-        why = ", which rests between windows so as to cost under 5%" * bool(log.all(files.Resting))
+        is_resting = bool(log.all(files.Resting))
+        why = ", which rests between windows so as to cost under 5%" * is_resting
         notices.append(f"{held} come from Kineto{why}. Their totals are not the run's: they cover {covered}.")
     return notices

@@ -94,9 +94,13 @@ def _window_notices(
 ) -> list[str]:
     notices = []
     if manifest.steps:
-        recorded = max((end.steps.index for end in ends), key=len).tolist()
+        leader = max(ends, key=lambda end: len(end.steps))
+        recorded, how = (
+            leader.steps.index.tolist(),
+            ", counting forward calls" * (leader.source <= layout.MODEL_CALL),
+        )
         notices.append(
-            f"--steps recorded only {steps_text(stretches(recorded))}."
+            f"--steps recorded only {steps_text(stretches(recorded))}{how}."
             if recorded
             else "The program took none of the steps that --steps asks for."
         )

@@ -18,7 +18,7 @@ from pprof_run.readers.piece import Learnt, Sources, join_piece
 from pprof_run.readers.step_marks import StepMarks
 from pprof_run.readers.streams import Clock, Streams
 
-_STATUS = np.dtype([("ticks", "<i8"), ("run_ns", "<i8"), ("error", "<i8")])
+_STATUS = np.dtype([("ticks", "<i8"), ("run_ns", "<i8"), ("error", "<i8"), ("threads_sharing", "<i8")])
 _LEAST_PIECE_BYTES = 3 << 20
 _MOST_CHUNKS = 8  # of a stream in one piece, unless a Kineto window holds them together
 _ALL_CHUNKS = 1 << 30
@@ -66,6 +66,10 @@ class ProcessReader:
     def error(self) -> int:
         """What stopped the recorder."""
         return int(status["error"]) if (status := self._status()) is not None else 0
+
+    @property
+    def threads_sharing(self) -> int:
+        return int(status["threads_sharing"]) if (status := self._status()) is not None else 0
 
     def held(self, switches: list[files.Switch]) -> Spans:
         """When the recording was paused, by the program or by pprof-run."""

@@ -67,7 +67,7 @@ def test_totals_are_exact_and_the_slow_step_is_kept(shell):
 
     assert shell.summarize("trace.json") == summary
     assert shell.run("pprof-summary", "trace.json").stdout.strip() in run.stderr
-    assert "The timeline keeps steps 0-" in run.notices
+    assert "the timeline keeps steps 0-" in run.notices
     part = shell.summarize("trace.json", "--steps=10000:20001")
     assert "as the timeline lacks the others" in "".join(part["notices"])
     assert not shell.spools()
@@ -209,3 +209,16 @@ def test_the_recording_is_held_while_pprof_run_is_behind(shell):
     """
     run = shell.profile(source, "--spool-limit=16", "--max-events=1000")
     assert "fell behind" in run.notices and run.calls()["aten::cos"] == 1
+
+
+def test_a_thread_for_each_request_takes_few_lanes(shell):
+    source = """
+        import pickle, os, threading, torch
+        for _ in range(3000):
+            thread = threading.Thread(target=torch.ones(1).neg)
+            thread.start(), thread.join()
+        assert pickle.loads(pickle.dumps(os._exit)) is os._exit
+    """
+    run = shell.profile(source)
+    assert run.calls()["aten::neg"] == 3000
+    assert len({event["tid"] for event in run.events}) < 400 and "on the lanes of ended ones" in run.notices

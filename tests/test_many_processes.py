@@ -77,7 +77,7 @@ def test_torchrun_names_the_straggler(shell):
         (1, 8, True),
     ]
     assert first["collective_per_step_ns"] > 0.03e9 > second["collective_per_step_ns"]
-    assert "Straggler  rank 1" in done.stderr
+    assert "Rank 1 reaches the collectives last" in done.stderr
     flows = [event for event in load_json(shell.folder / "trace.json")["traceEvents"] if event["ph"] == "s"]
     assert len({flow["id"] for flow in flows}) == len(flows) and len({flow["pid"] for flow in flows}) == 2
 

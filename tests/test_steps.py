@@ -1,5 +1,6 @@
 """Steps that the agent finds unaided, and the windows that go by them or by the clock."""
 
+import os
 import signal
 import time
 
@@ -47,9 +48,16 @@ LOOPS = """
         for at in range(11):
             with torch.profiler.record_function(f"ProfilerStep#{at + 40}"):
                 x.neg()
+    def overflowing():
+        model = nn.Linear(4, 4); optimizer = optim.SGD(model.parameters())
+        scaler = torch.amp.GradScaler("cpu")
+        for at in range(12):
+            scaler.scale(loss(model) * (float("inf") if at % 5 == 2 else 1)).backward()
+            scaler.step(optimizer); scaler.update(); optimizer.zero_grad()
     def once():
         nn.Linear(4, 4)(x); x.neg()
-    loops = accumulating, adversarial, seldom_and_unused, switching, inference, explicit, ranges, once
+    loops = accumulating, adversarial, seldom_and_unused, switching, inference, explicit, ranges
+    loops += overflowing, once
     for rank, loop in enumerate(loops):
         os.environ["RANK"] = str(rank)
         if os.fork() == 0:
@@ -90,7 +98,7 @@ TICKING = """
 
 def test_an_iteration_is_one_step_in_every_kind_of_loop_and_under_any_scopes(shell):
     ranks = shell.profile(LOOPS, "--scopes=backward").summary["ranks"]
-    assert [row["steps"] for row in ranks if row["steps"]] == [5, 6, 7, 8, 9, 10, 11]
+    assert [row["steps"] for row in ranks if row["steps"]] == [5, 6, 7, 8, 9, 10, 11, 12]
 
 
 def test_a_compiled_optimizer_has_steps_and_the_same_graphs(shell):
@@ -137,6 +145,7 @@ def test_a_window_in_an_inference_loop_and_one_that_counts_calls(shell):
         if sys.argv[1] == "calls":
             counted()
         else:
+            unused = torch.optim.SGD(model.parameters())
             for _ in range(6):
                 model(x.neg())
     """
@@ -169,13 +178,13 @@ def test_a_window_in_seconds(shell):
 
 def test_sigusr2_toggles_every_process(shell):
     shell.write("job.py", TICKING)
-    job = shell.start("pprof-run", "--paused", "job.py", stdin=-1)
+    job = shell.start("pprof-run", "--paused", "job.py", stdin=-1, start_new_session=True)
     assert job.stdout.readline() == "ready\n"
     (spool,) = shell.spools()
     for at in range(7):
         print(f"part {at}", file=job.stdin, flush=True)
         assert job.stdout.readline() == "done\n"
-        job.send_signal(signal.SIGUSR2)
+        (os.killpg if at % 2 else os.kill)(job.pid, signal.SIGUSR2)
         while len((spool / "switches.jsonl").read_text().splitlines()) < at + 2:
             time.sleep(0.01)
     _, errors = job.communicate()

@@ -43,7 +43,7 @@ def find(scene: Scene) -> Iterator[Finding]:
     rows = timeline.work.rows[timeline.copies.items[chosen]]
     held, held_ns = timeline.spans(calls), scene.per_step(scene.events.durations(calls))
     idle_ns = idle_caused(scene, np.flatnonzero(np.isin(timeline.blocking.rows, calls))).sum()
-    busy = timeline.work.spans(np.setdiff1d(scene.items, timeline.copies.items[chosen]))
+    busy = timeline.work.spans(np.setdiff1d(scene.device_items, timeline.copies.items[chosen]))
     # While the host waits behind other work, the device loses nothing.
     lost_ns = held.total_ns - busy.within(*held).sum() + idle_ns
     cost_ns = min(held_ns, scene.per_step(int(lost_ns)))
@@ -57,7 +57,8 @@ def find(scene: Scene) -> Iterator[Finding]:
     )
     message = (
         f"A {'pageable' if is_pageable else 'blocking'} copy to the {'device' if is_upload else 'host'} runs "
-        f"{times(len(rows) / len(scene.start))} a step{size} and holds the host for {duration_text(held_ns)}. "
+        f"{times(len(rows) / len(scene.start))} a step{size} and holds the host for "
+        f"{duration_text(held_ns)}. "
         f"The device computes nothing for {duration_text(cost_ns)} as a result."
     )
     advice = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pprof_run.model.rows import Finding, RankRow
 from pprof_run.model.text import duration_text
 
-_LEAST_SHARE = 0.15
+_LEAST_SHARE = 0.1
 _LEAST_NS = 3_000_000
 
 
@@ -18,11 +18,13 @@ def find(ranks: Sequence[RankRow], others: Sequence[Finding]) -> Iterator[Findin
         return
     caveat = " With only one rank's trace, that includes waiting for the others." * (len(timed) == 1)
     message = (
-        f"Collectives take {duration_text(row.collective_per_step_ns or 0)} a step, and nothing computes during "
+        f"Collectives take {duration_text(row.collective_per_step_ns or 0)} a step, and nothing "
+        "computes during "
         f"{duration_text(cost_ns)} of that.{caveat}"
     )
     advice = (
-        "Overlap them with compute (DistributedDataParallel's buckets, FSDP's prefetch, or async_op=True), or send "
+        "Overlap them with compute (DistributedDataParallel's buckets, FSDP's prefetch, or "
+        "async_op=True), or send "
         "less: accumulate gradients under no_sync(), or reduce in bfloat16."
     )
     yield Finding("exposed-communication", None, cost_ns, message, advice, None, None)

@@ -20,7 +20,8 @@ def find(scene: Scene) -> Iterator[Finding]:
     cost_ns = scene.per_step(scene.exposed(scene.timeline.spans(rows)))
     if scene.matters(cost_ns - scene.per_step(lengths.max()), _LEAST_SHARE):
         message = (
-            f"Python's garbage collector ran {count_of(len(rows), 'time')} in {count_of(len(scene.steps), 'step')}, "
+            f"Python's garbage collector ran {count_of(len(rows), 'time')} in "
+            f"{count_of(len(scene.steps), 'step')}, "
             f"for up to {duration_text(int(lengths.max()))}: {scene.amount(cost_ns)} on average."
         )
         advice = (

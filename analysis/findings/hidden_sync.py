@@ -72,7 +72,8 @@ def find(scene: Scene) -> Iterator[Finding]:
         what = str(chain[0]) if chain else scene.name(own[0]) if name == NONE else scene.trace.strings[name]
         message = (
             f"{what} waits for the device {times(calls[at] / len(scene.start))} {scene.each}, for "
-            f"{duration_text(scene.per_step(events.durations(own)))}. The device then stands idle for {duration_text(cost_ns)}."
+            f"{duration_text(scene.per_step(events.durations(own)))}. The device then stands idle for "
+            f"{duration_text(cost_ns)}."
         )
         advice = next(text for words, text in _ADVICE.items() if any(word in what for word in words))
         yield scene.finding("hidden-sync", cost_ns, scene.place(own), message, advice)

@@ -28,7 +28,10 @@ def find(scene: Scene) -> Iterator[Finding]:
     loading = scene.waits.loading
     if "MultiProcessing" in scene.name(loading[-1]):
         cause = "its workers cannot keep up"
-        advice = "Raise num_workers, set persistent_workers=True, or make __getitem__ cheaper by preparing samples once."
+        advice = (
+            "Raise num_workers, set persistent_workers=True, or make __getitem__ cheaper by preparing "
+            "samples once."
+        )
     else:
         cause = "it loads each batch in the training process"
         advice = "Give the DataLoader num_workers=4 or more, so that batches load while the model works."

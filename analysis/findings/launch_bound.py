@@ -25,10 +25,11 @@ def find(scene: Scene) -> Iterator[Finding]:
     if launches < (_LEAST_LAUNCHES if scene.has_steps else _LEAST_WITH_NO_STEPS):
         return
     typical_ns = int(np.median((work.end - work.start)[kernels]))
-    items = scene.items[np.argsort(work.start[scene.items], kind="stable")]
+    items = scene.device_items
     idle_since, following = np.maximum.accumulate(work.end[items])[:-1], items[1:]
     gap = work.start[following] - idle_since
     starved = (gap > 0) & (gap < _LONGEST_GAP_NS) & (work.queued[following] > idle_since)
+    starved &= np.isin(following, scene.items)
     blocking = scene.timeline.blocking.rows
     own = np.flatnonzero(
         (scene.trace.pids(blocking) == scene.process.pid) & scene.contain(scene.events.start[blocking])
@@ -42,14 +43,13 @@ def find(scene: Scene) -> Iterator[Finding]:
         else " The profiler slows each launch, so that is an upper bound."
     )
     message = (
-        f"The host launches {launches:,} kernels {scene.each}, half of them under {duration_text(typical_ns + 1)}, "
+        f"The host launches {launches:,} kernels {scene.each}, typically of {duration_text(typical_ns)}, "
         f"and the device waits {duration_text(cost_ns)} for the next one.{caveat}"
     )
     advice = (
         'Launch fewer, larger kernels: torch.compile(mode="reduce-overhead") or CUDA graphs, a larger batch, '
         "and fused=True on the optimizer."
     )
-    calls = work.call[following[starved]]
     roots = scene.timeline.tree.outermost_op(work.node[following[starved]])
-    place = scene.place(scene.timeline.tree.rows[roots[roots != NONE]] if (roots != NONE).any() else calls)
+    place = scene.place(scene.timeline.tree.rows[roots[roots != NONE]], _LEAST_SHARE)
     yield scene.finding("launch-bound", cost_ns, place, message, advice)

@@ -16,7 +16,7 @@ _FIRST_WITH_TENSOR_CORES = 7  # Volta's compute capability. AMD's Instinct parts
 _HAS_THEM = re.compile(r"(volta|turing|ampere|hopper)_|.*sm(7|8|9|1\d)\d|.*cutlass_(7|8|9)\d")
 _MISALIGNED = re.compile(r".*(tensorop|wmma).*(f16|bf16|h\d{3}).*align[12]\b|\w+_(fp16|bf16)_sgemm|\w+_hgemm")
 _FP32 = re.compile(
-    r"(?!.*(tf32|tensor(op|\d)|884|1688|16816)).*(sgemm|scudnn|simt|ffma)|Cijk_\w{4}_\w{4}_S_?B_"
+    r"(?!.*(tf32|tensor(op|\d)|884|1688|16816)).*(sgemm|scudnn|simt|ffma|_engine<float)|Cijk_\w{4}_\w{4}_S_?B_"
 )
 _ADVICE = {
     _MISALIGNED: "Make every dimension a multiple of 8: pad the vocabulary, the hidden size or the batch.",
@@ -37,13 +37,13 @@ def find(scene: Scene) -> Iterator[Finding]:
         if not scene.matters(total_ns := scene.per_step(lengths), _LEAST_SHARE):
             continue
         name = scene.trace.strings[sum_by(work.name[items], lengths, len(scene.trace.strings)).argmax()]
-        if _has_tensor_cores(scene, name):
+        if _has_tensor_cores(scene):
             fault = (
                 "in fp32, with no tensor cores"
                 if pattern is _FP32
                 else "with misaligned sizes, on a slow path"
             )
-            short = max(re.findall(r"\w+", name.partition("(")[0]) or [name], key=len)[:60]
+            short = re.split(r"[ :]", re.split(r"[<(]", name)[0])[-1][:60]
             message = (
                 f"Large matmuls and convolutions take {scene.amount(total_ns)} {fault}, most of all {short}."
             )
@@ -51,13 +51,13 @@ def find(scene: Scene) -> Iterator[Finding]:
             yield scene.finding(
                 "no-tensor-cores",
                 int(total_ns * _SAVED),
-                scene.place(tree.rows[roots[roots != NONE]]),
+                scene.place(tree.rows[roots[roots != NONE]], 0.25),
                 message,
                 advice,
             )
 
 
-def _has_tensor_cores(scene: Scene, kernel: str) -> bool:
+def _has_tensor_cores(scene: Scene) -> bool:
     devices = scene.trace.metadata.get("deviceProperties")
     majors = (
         [each.get("computeMajor") for each in devices if isinstance(each, dict)]
@@ -66,4 +66,4 @@ def _has_tensor_cores(scene: Scene, kernel: str) -> bool:
     )
     if known := [major for major in majors if isinstance(major, int)]:
         return bool(np.min(known) >= _FIRST_WITH_TENSOR_CORES)
-    return _HAS_THEM.match(kernel) is not None
+    return bool(scene.trace.is_named(_HAS_THEM, scene.timeline.work.rows[scene.items]).any())

@@ -37,7 +37,8 @@ def find(scene: Scene) -> Iterator[Finding]:
     else:
         return
     advice = (
-        "Run with TORCH_LOGS=recompiles to see which guard fails. If shapes vary, pass dynamic=True or pad to "
+        "Run with TORCH_LOGS=recompiles to see which guard fails. If shapes vary, pass dynamic=True or "
+        "pad to "
         "a few sizes. If a Python number varies, pass it as a tensor."
     )
     message = f"torch.compile compiled again{when}, for {duration_text(total_ns)} in all."

@@ -72,14 +72,20 @@ class Scene:
         return items.compress(self.contain(self.events.start[work.call[items]]))
 
     @functools.cached_property
+    def device_items(self) -> Ints:
+        """All the work of its devices, whoever launched it and whenever, in order of start."""
+        if not len(self.items):
+            return self.items
+        work = self.timeline.work
+        items = np.flatnonzero(np.isin(work.device, np.unique(work.device[self.items])))
+        return items[np.argsort(work.start[items], kind="stable")]
+
+    @functools.cached_property
     def device_busy(self) -> Spans:
         """With anything but collectives, which may only be waiting."""
-        items = self.items
-        return (
-            self.timeline.work.spans(items[~self.timeline.work.is_collective[items]])
-            if len(items)
-            else Spans(items, items)
-        )
+        if not len(items := self.device_items):
+            return Spans.of_pairs([])
+        return self.timeline.work.spans(items[~self.timeline.work.is_collective[items]])
 
     def contain(self, times: Ints) -> Mask:
         return Spans.of(self.start, self.end).contain(times)
@@ -101,10 +107,10 @@ class Scene:
         return f"{duration_text(ns)} {self.each}"
 
     def name(self, row: int) -> str:
-        return self.trace.strings[self.events.name[row]]
+        return self.trace.strings[int(self.events.name[row])]
 
-    def place(self, rows: Ints) -> Place:
-        """The commonest line among these host events."""
+    def place(self, rows: Ints, least_share: float = 0) -> Place:
+        """The commonest line among these host events, if it has that share of them."""
         trace = self.trace
         if len(stacks := self.events.stack[rows][self.events.stack[rows] != NONE]):
             places = [(trace.stacks[at].where, trace.stacks[at].code) for at in stacks[-_MOST_ASKED:]]
@@ -113,7 +119,8 @@ class Scene:
             noted = zip(trace.argument(SOURCE_LINE, rows), trace.argument(SOURCE_CODE, rows), strict=True)
             places = [*noted, *((where, None) for where in frame_places(self.timeline, rows))]
         known = Counter(place for place in places if isinstance(place[0], str))
-        return known.most_common(1)[0][0] if known else (None, None)
+        commonest = known.most_common(1)
+        return commonest[0][0] if known and commonest[0][1] >= least_share * known.total() else (None, None)
 
     def finding(self, rule: str, cost_ns: int, place: Place, message: str, advice: str) -> Finding:
         return Finding(rule, place[0], int(cost_ns), message, advice, place[1], self.process.rank)

@@ -48,7 +48,8 @@ def find(scene: Scene) -> Iterator[Finding]:
     )
     difference, place, advice = _difference(scene, np.isin(scene.steps.index, slow))
     message = (
-        f"{which.capitalize()}{rhythm} took {'up to ' * (len(slow) > 1)}{duration_text(int(steps.durations[is_slow].max()))}, "
+        f"{which.capitalize()}{rhythm} took "
+        f"{'up to ' * (len(slow) > 1)}{duration_text(int(steps.durations[is_slow].max()))}, "
         f"against a median of {duration_text(scene.step_ns)}.{difference}"
     )
     yield scene.finding("slow-step", int(excess[is_slow].sum()) // len(steps), place, message, advice)

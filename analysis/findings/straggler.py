@@ -12,13 +12,14 @@ def find(ranks: Sequence[RankRow], others: Sequence[Finding]) -> Iterator[Findin
         cost_ns = lead_ns(ranks, row)
         own = [each for each in others if each.rank == row.rank and 2 * each.cost_ns >= cost_ns]
         cause = max(own, key=lambda each: each.cost_ns, default=None)
-        message = f"Rank {row.rank} reaches the collectives last, and the others wait {duration_text(cost_ns)} a step for it."
-        advice = (
-            f"Mend the {cause.rule} finding on rank {row.rank}."
-            if cause
-            else f"Look for work that only rank {row.rank} does, such as logging or larger batches, and share it out. "
-            "If there is none, check that rank's machine."
-        )
-        yield Finding(
-            "straggler", cause and cause.where, cost_ns, message, advice, cause and cause.code, row.rank
-        )
+        lead = duration_text(cost_ns)
+        message = f"Rank {row.rank} reaches the collectives last, and the others wait {lead} a step for it."
+        if cause:
+            advice = f"Mend the {cause.rule} finding on rank {row.rank}."
+        else:
+            advice = (
+                f"Look for work that only rank {row.rank} does, such as logging or larger batches, and share "
+                "it out. If there is none, check that rank's machine."
+            )
+        where, code = (cause.where, cause.code) if cause else (None, None)
+        yield Finding("straggler", where, cost_ns, message, advice, code, row.rank)

@@ -1,11 +1,13 @@
 """Much of the step is in no op: Python, I/O or sleep."""
 
 import os
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from pprof_run.analysis.findings.scene import MILLISECOND, Scene
+from pprof_run.analysis.steps import BACKWARD
 from pprof_run.model.columns import NONE, Ints, follow, group, sum_by
 from pprof_run.model.kinds import Kind
 from pprof_run.model.rows import Finding
@@ -13,6 +15,7 @@ from pprof_run.model.spans import Spans
 
 _LEAST_SHARE = 0.2
 _BRIEFEST_GAP_NS = 300_000  # shorter ones are Python's ordinary cost of calling an op
+_IN_BACKWARD = re.compile(f"{BACKWARD.pattern}|torch::autograd::")
 _LEAST_REPEATS = 5  # where there are no steps
 
 
@@ -51,9 +54,10 @@ def find(scene: Scene) -> Iterator[Finding]:
     gaps = gaps_in(scene)
     before, after = neighbours(scene, gaps)
     examples, pair = group(follow(scene.events.name, before), follow(scene.events.name, after))
-    if not scene.has_steps:
-        repeats = np.bincount(pair)[pair] >= _LEAST_REPEATS
-        gaps, before, after, pair = gaps.take(repeats), before[repeats], after[repeats], pair[repeats]
+    # Before a backward node, the thread is waiting for one of autograd's that the trace lacks.
+    counts = (after == NONE) | ~scene.trace.is_named(_IN_BACKWARD, after)
+    counts &= np.bincount(pair, minlength=1)[pair] >= (1 if scene.has_steps else _LEAST_REPEATS)
+    gaps, before, after, pair = gaps.take(counts), before[counts], after[counts], pair[counts]
     cost_ns = int(np.median(scene.exposed(gaps)))
     if not scene.matters(cost_ns, _LEAST_SHARE, MILLISECOND):
         return

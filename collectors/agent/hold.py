@@ -37,6 +37,10 @@ class Hold:
     def has_step_windows(self) -> bool:
         return bool(self._windows)
 
+    @property
+    def has_missed_step_0(self) -> bool:
+        return self._wants_step is False and any(0 in window for window in self._windows)
+
     def is_held(self) -> bool:
         return self._paused or self.is_outside_windows()
 
@@ -50,12 +54,12 @@ class Hold:
             self._apply()
             self._log.write("paused", paused=paused)
 
-    def enter_step(self, index: int, or_next: bool = False) -> bool:
-        """Returns whether that changed anything. `or_next` is for when the step may or may not have ended."""
+    def enter_step(self, *indexes: int) -> bool:
+        """Returns whether that changed anything. With several, it is not yet known which step this is."""
         if not self._windows:
             return False
-        wanted = any(index in window or (or_next and index + 1 in window) for window in self._windows)
-        self._is_done = all(index >= window.stop for window in self._windows)
+        wanted = any(index in window for window in self._windows for index in indexes)
+        self._is_done = all(min(indexes) >= window.stop for window in self._windows)
         if wanted == self._wants_step:
             return False
         self._log.mark(layout.STEPPING)

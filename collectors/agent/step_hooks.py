@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -39,6 +39,13 @@ class StepHooks:
 
     def install(self) -> None:
         torch_private.on_new_optimizer(self._guarded(self._on_new_optimizer))
+        # It skips the optimizer where the gradients overflow, which ends an iteration all the same.
+        around_call(
+            torch.amp.GradScaler,
+            "step",
+            self._guarded(self._before_scaled_update),
+            self._guarded(self._after_update),
+        )
         scope = torch.autograd.profiler.record_function
         around_call(scope, "__enter__", self._guarded(self._entering_scope), lambda *_: None)
         around_call(scope, "__exit__", lambda *arguments: arguments[0], self._guarded(self._left_scope))
@@ -89,6 +96,9 @@ class StepHooks:
         self._counter.begin_turn(layout.OPTIMIZER_STEP, who)
         self._updating.add(threading.get_ident())
         return who
+
+    def _before_scaled_update(self, scaler: object, optimizer: Any = None, *_: object) -> object:
+        return self._before_update(optimizer) if hasattr(optimizer, "param_groups") else None
 
     def _after_update(self, who: object, result: object) -> None:
         if who is not None:
@@ -147,8 +157,18 @@ def _is_profiler_step(scope: Any) -> bool:
 
 
 def _calls_step(frame: FrameType, api: Any) -> bool:
+    """Itself, or through a function of its module."""
+    names = frame.f_globals
+    if not any(value is api or value is api.step for value in list(names.values())):
+        return False
+    helpers = [
+        value.__code__
+        for value in list(names.values())
+        if isinstance(value, FunctionType) and value.__globals__ is names
+    ]
     return any(
-        (named := frame.f_globals.get(first.argval)) is api.step or (named is api and second.argval == "step")
-        for first, second in itertools.pairwise(dis.get_instructions(frame.f_code))
+        (named := names.get(first.argval)) is api.step or (named is api and second.argval == "step")
+        for code in (frame.f_code, *(each for each in helpers if each.co_name in frame.f_code.co_names))
+        for first, second in itertools.pairwise(dis.get_instructions(code))
         if first.opname in ("LOAD_GLOBAL", "LOAD_NAME")
     )

@@ -49,7 +49,7 @@ class StepCounter:
 
     def restart(self) -> None:
         self.source = layout.HELPER_CALL
-        self.awaited = layout.MODEL_CALL  # windows go by no lesser source
+        self.awaited = layout.MODEL_CALL  # the best source that the program seems to have
         self._count = self._next_sample = 0
         self._start = 0  # stands for the start of the run
         self._rounds = [_Round() for _ in range(layout.OPTIMIZER_STEP + 1)]
@@ -69,10 +69,10 @@ class StepCounter:
         if who == turns.closer or (everyone_has_had_one and turns.closer is None):
             turns.close()
             self.end_step(source, turns.last_end)
-        elif source >= max(self.source, self.awaited):
+        elif source >= self.source:
             # The reader drops what this records in vain.
             index = self._count if source == self.source else 0
-            if self._hold.enter_step(index, or_next=True):
+            if self._enter(source, index, index + 1):
                 self._at_boundary(True)
 
     def begin_range(self) -> None:
@@ -85,7 +85,7 @@ class StepCounter:
         if source < self.source:
             return
         self._note(source, end)
-        moved = source >= self.awaited and self._hold.enter_step(self._count)
+        moved = self._enter(source, self._count)
         if self._at_boundary(moved) | self._sample_memory():
             self._start = self.now()
         self._hold.stop_if_done()
@@ -97,6 +97,10 @@ class StepCounter:
             if source >= self.source and (turns.taken & turns.before or is_only_update):
                 turns.close()
                 self._note(source, turns.last_end)
+
+    def _enter(self, source: int, *indexes: int) -> bool:
+        """While a better source is awaited, this may also still be its step 0."""
+        return source > layout.HELPER_CALL and self._hold.enter_step(*indexes, *[0] * (source < self.awaited))
 
     def _sample_memory(self) -> bool:
         """Ever more seldom: a few hundred times in the longest run. Returns whether it did."""
@@ -116,6 +120,8 @@ class StepCounter:
 
     def _note(self, source: int, end: int) -> None:
         if source > self.source:
+            if self._hold.has_missed_step_0:
+                self._log.notice("Step 0 is incomplete: at first, something else seemed to end the steps.")
             self.source, self._count, self._start, self._compiling = source, 0, 0, 0
             self._next_sample = 0
         compiling = torch_private.time_spent_compiling()

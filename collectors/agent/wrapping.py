@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -70,7 +70,10 @@ def around_call(
                 finally:
                     set_compiler(compiler)
 
-    setattr(owner, name, _disguised(wrapper, original, name))
+    disguised = _disguised(wrapper, original, name)
+    if isinstance(owner, ModuleType) and not isinstance(original, FunctionType):
+        disguised.__module__ = owner.__name__  # where pickle will look for it
+    setattr(owner, name, disguised)
 
 
 def _disguised(wrapper: Any, original: Any, name: str) -> Any:

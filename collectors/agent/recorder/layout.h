@@ -63,8 +63,9 @@ struct ChunkHeader {
 struct Status {
   ClockReading first_reading;
   int64_t error;  // the errno that stopped the recording, or kOverLimit
+  uint64_t threads_sharing;  // that took over an ended thread's stream
 };
 
-static_assert(sizeof(Record) == 16 && sizeof(ChunkHeader) == 64 && sizeof(Status) == 24);
+static_assert(sizeof(Record) == 16 && sizeof(ChunkHeader) == 64 && sizeof(Status) == 32);
 
 }  // namespace pprof_run

@@ -24,15 +24,31 @@ inline std::atomic<Spool*> active_spool{nullptr};
 inline pthread_key_t thread_exit_key;
 inline thread_local Thread* current_thread = nullptr;
 
+// A server may start a thread for each request. Past this many streams, a thread goes on in that of an ended
+// one with the same pthread id, which is how Kineto would confuse them too.
+constexpr size_t kMostStreams = 256;
+
 inline void release_thread(void* state) {
   current_thread = nullptr;
   auto* thread = static_cast<Thread*>(state);
+  Spool* spool = thread->spool;
   // State inherited through fork is left alone: its mapping is gone, and the address may be in use again.
-  if (thread->spool == active_spool.load()) delete thread;
+  if (spool != active_spool.load()) return;
+  if (spool->streams > kMostStreams) {
+    std::lock_guard lock(spool->mutex);
+    if (spool->ended_threads.size() < kMostStreams && spool->ended_threads.emplace(pthread_self(), thread).second) return;
+  }
+  delete thread;
 }
 
 [[gnu::noinline]] inline Thread& new_thread(Spool& spool) {
-  current_thread = new Thread(spool);
+  {
+    std::lock_guard lock(spool.mutex);
+    auto ended = spool.ended_threads.extract(pthread_self());
+    current_thread = ended ? ended.mapped() : new Thread(spool);
+    spool.status->threads_sharing += !ended.empty();
+  }
+  current_thread->find_stack();
   pthread_setspecific(thread_exit_key, current_thread);
   return *current_thread;
 }

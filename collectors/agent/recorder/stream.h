@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <mutex>
 #include <string>
 
 #include "clock.h"
@@ -29,6 +30,8 @@ struct Spool {
   std::string folder;
   Status* status = nullptr;
   std::atomic<uint32_t> streams{0};
+  std::mutex mutex;
+  std::unordered_map<pthread_t, class Thread*> ended_threads;
 
   bool is_held() const {
     constexpr auto relaxed = std::memory_order_relaxed;

@@ -31,7 +31,9 @@ struct OpenEvent final : at::ObserverContext {
 
 class Thread {
  public:
-  explicit Thread(Spool& spool) : spool(&spool), stream(std::in_place, spool) {
+  explicit Thread(Spool& spool) : spool(&spool), stream(std::in_place, spool) {}
+
+  void find_stack() {
     pthread_attr_t attributes;
     if (pthread_getattr_np(pthread_self(), &attributes) != 0) return;
     void* bottom = nullptr;

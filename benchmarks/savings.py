@@ -1,0 +1,38 @@
+"""The saving that each CPU rule predicts, against what mending the fault saves.
+
+Usage: python benchmarks/savings.py
+"""
+
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import HERE, PPROF_RUN, report, run
+
+FAULTS = ("input-bound", "tiny-ops", "recompile", "untraced-time", "gc-pause", "slow-step")
+_WARM_UP_STEPS = 2
+
+
+def _profile(folder: Path, *arguments: str) -> tuple[float, dict[str, int]]:
+    """The mean step after warm-up, and each finding's cost."""
+    run([*PPROF_RUN, HERE.parent / "examples" / "faults.py", *arguments], folder)
+    summarize = [Path(sys.executable).with_name("pprof-summary"), "--format=json", "--by=step", "trace.json"]
+    summary = json.loads(run(summarize, folder).output)
+    mean_ns = statistics.mean(row["total_ns"] for row in summary["rows"][_WARM_UP_STEPS:])
+    return mean_ns, {finding["rule"]: finding["cost_ns"] for finding in summary["findings"]}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for fault in sys.argv[1:] or FAULTS:
+            rounds = [
+                (_profile(Path(scratch), fault), _profile(Path(scratch), fault, "mended")) for _ in range(3)
+            ]
+            predicted = [costs.get(fault, 0) / 1e6 for (_, costs), _ in rounds]
+            measured = [(faulty - mended) / 1e6 for (faulty, _), (mended, _) in rounds]
+            report(f"{fault}: predicted saving in a step", predicted, " ms", digits=1)
+            report("  measured", measured, " ms", digits=1)
+            ratios = [guess / truth for guess, truth in zip(predicted, measured, strict=True)]
+            report("  predicted over measured", ratios, "x", "goal: 0.5x to 2x")
