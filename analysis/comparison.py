@@ -11,7 +11,7 @@ from pprof_run.analysis.summary import Summary
 from pprof_run.analysis.waits import garbage_collection
 from pprof_run.model.rows import Finding
 
-OUTSIDE_OPS = "(in no op: Python, I/O or sleep)"
+OUTSIDE_OPS = "(outside ops: Python, I/O, sleep)"
 _BY_DEFAULT = ("op", "scope", "kernel", "sync", "host")
 _NOTCH = 1.58 / 1.9  # from the 10th to 90th percentile range to a median's 95% interval, for one step
 

@@ -36,5 +36,5 @@ def host_parts(timeline: Timeline) -> dict[str, int]:
     for name, rows in claims.items():
         claimed = claimed.union(timeline.spans(rows))
         parts[name], so_far = (covered := int(claimed.within(start, end).sum())) - so_far, covered
-    parts["in no op"] = int((end - start).sum()) - so_far
+    parts["outside ops"] = int((end - start).sum()) - so_far
     return {name: ns // len(start) for name, ns in parts.items()}

@@ -20,8 +20,8 @@ class Remote(Dataset):
         return STEPS
 
     def __getitem__(self, index):
-        time.sleep(0.03)  # stands for a download
-        return torch.ones(BATCH, WIDTH)
+        time.sleep(0.015)  # stands for a download
+        return torch.ones(WIDTH).expand(BATCH, WIDTH)
 
 
 def train(fault, mended):
@@ -31,7 +31,7 @@ def train(fault, mended):
     batches, history, config = [torch.ones(BATCH, WIDTH)] * STEPS, [], list(range(200_000))
     forward = torch.compile(model, backend="aot_eager", dynamic=mended) if fault == "recompile" else model
     if fault == "input-bound":
-        batches = DataLoader(Remote(), batch_size=None, num_workers=8 if mended else 0)
+        batches = DataLoader(Remote(), batch_size=None, num_workers=4 if mended else 0)
     if fault == "gc-pause" and mended:
         gc.freeze()
 
@@ -39,10 +39,11 @@ def train(fault, mended):
         if fault == "untraced-time" and not mended:
             json.dumps(config)
         if fault == "recompile":
-            batch = batch[: BATCH - step // 5]
+            batch = torch.ones(BATCH - step // 5, WIDTH)
         output = forward(batch)
         if fault == "tiny-ops":
-            output = output.diagonal() if mended else torch.stack([output[i, i] for i in range(BATCH)])
+            cells = [(i, j) for i in range(BATCH) for j in range(6)]
+            output = output[:, :6] if mended else torch.stack([output[cell] for cell in cells])
         loss = output.square().mean()
         loss.backward()
         optimizer.step()

@@ -16,7 +16,7 @@ def with_frames(trace: Trace) -> Trace:
     if not any(chains):
         return trace
     events = trace.events
-    rows = np.flatnonzero(events.stack != NONE)
+    rows = np.flatnonzero((events.stack != NONE) & (events.kind != Kind.PAUSE))
     lanes, lane = np.unique(events.lane[rows], return_inverse=True)
     names, _ = intern(name for chain in chains for name in chain)
     name_ids = {name: at for at, name in enumerate(names, len(trace.strings) + 1)}

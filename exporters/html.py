@@ -43,9 +43,7 @@ def write(report: Report, file: BinaryIO) -> None:
     summary = report.summary
     timeline, timeline_part = _timeline(report)
     data = {**html_charts.charts(report), "tables": _tables(report)}
-    plotly = (
-        Path(str((spec := find_spec("plotly")) and spec.origin)).with_name("package_data") / "plotly.min.js"
-    )
+    scripts = Path(str((spec := find_spec("bokeh")) and spec.origin)).with_name("server") / "static" / "js"
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGE),
         autoescape=True,
@@ -59,7 +57,7 @@ def write(report: Report, file: BinaryIO) -> None:
         notices=summary.notices,
         kept=report.part_of_run("line"),
         data=orjson.dumps(data).decode().replace("<", "\\u003c"),
-        plotly=plotly.read_text("utf-8"),
+        libraries=[(scripts / name).read_text("utf-8") for name in ("bokeh.min.js", "bokeh-api.min.js")],
         timeline=timeline,
         timeline_part=timeline_part,
     )
@@ -78,7 +76,7 @@ def _tables(report: Report) -> list[dict[str, Any]]:
             "count": len(rows),
         }
         for by in _TABLES
-        if (rows := report.rows(by))
+        if (rows := report.rows(by)) and (by != "rank" or len(rows) > 1)
     ]
 
 

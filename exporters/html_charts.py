@@ -11,10 +11,11 @@ from pprof_run.analysis.steps import PHASE_NAMES
 from pprof_run.exporters.device_overview import IDLE_CAUSES, steady_breakdown
 from pprof_run.exporters.report import Report
 from pprof_run.model.columns import largest_by
+from pprof_run.model.frames import FRAME_NAME
 from pprof_run.model.text import printable
 
 _MOST_POINTS = 1000
-_MOST_BOXES = 1500
+_MOST_BOXES = 10_000
 _BUSY = {"compute_ns": "compute", "communication_ns": "communication", "copy_ns": "copies"}
 
 
@@ -70,18 +71,12 @@ def _flame(report: Report, field: str) -> dict[str, Any] | None:
             totals[path.frames[:depth]] += getattr(path, field)
     # A parent is at least as large as its child, and sorts before it.
     boxes = sorted(+totals, key=lambda frames: (-totals[frames], len(frames)))[:_MOST_BOXES]
-    ids = {frames: str(number) for number, frames in enumerate(boxes)}
+    ids = {frames: number for number, frames in enumerate(boxes)}
     if not boxes:
         return None
     return {
-        "ids": list(ids.values()),
-        "parents": [ids[frames[:-1]] if frames else "" for frames in boxes],
-        "labels": [
-            printable(frames[-1]).replace("autograd::engine::evaluate_function: ", "autograd: ")
-            if frames
-            else "all"
-            for frames in boxes
-        ],
+        "parents": [ids[frames[:-1]] if frames else -1 for frames in boxes],
+        "labels": [_label(frames[-1]) if frames else "all" for frames in boxes],
         "ns": [totals[frames] for frames in boxes],
     }
 
@@ -116,3 +111,8 @@ def _memory(report: Report) -> list[dict[str, Any]]:
             False,
         )
     return series
+
+
+def _label(frame: str) -> str:
+    short = frame.rpartition("/")[2] if FRAME_NAME.match(frame) else frame
+    return printable(short).replace("autograd::engine::evaluate_function: ", "autograd: ")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 # Controls, line separators and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_MOST_RANGES = 4
+_MOST_RANGES = 5
 _TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 _SIZE_UNITS = ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
 

@@ -7,7 +7,7 @@ import numpy as np
 from pprof_run.analysis.findings.scene import MILLISECOND, Scene
 from pprof_run.model.rows import Finding
 
-_LEAST_SHARE = 0.15
+_LEAST_SHARE, _LEAST_SHARE_WITH_WORKERS = 0.2, 0.3  # taking a batch over from a worker is never free
 _LEAST_BATCHES = 3
 
 
@@ -19,14 +19,19 @@ def waiting_ns(scene: Scene) -> int:
         return 0
     waits = np.sort(scene.exposed(scene.timeline.spans(loading)))
     cost_ns = int(waits[: -1 if len(waits) > _LEAST_BATCHES else None].mean())
-    return cost_ns if scene.matters(cost_ns, _LEAST_SHARE, MILLISECOND) else 0
+    share = _LEAST_SHARE_WITH_WORKERS if _has_workers(scene) else _LEAST_SHARE
+    return cost_ns if scene.matters(cost_ns, share, MILLISECOND) else 0
+
+
+def _has_workers(scene: Scene) -> bool:
+    return "MultiProcessing" in scene.name(scene.waits.loading[-1])
 
 
 def find(scene: Scene) -> Iterator[Finding]:
     if not (cost_ns := waiting_ns(scene)):
         return
     loading = scene.waits.loading
-    if "MultiProcessing" in scene.name(loading[-1]):
+    if _has_workers(scene):
         cause = "its workers cannot keep up"
         advice = (
             "Raise num_workers, set persistent_workers=True, or make __getitem__ cheaper by preparing "

@@ -82,7 +82,7 @@ def _difference(scene: Scene, is_slow: Mask) -> tuple[str, Place, str]:
         before, after = untraced_time.neighbours(scene, gaps.take(longest))
         where = untraced_time.between(scene, before, after)
         return (
-            f" {duration_text(untraced)} more goes to no op, {where}.",
+            f" {duration_text(untraced)} more is spent outside any op, {where}.",
             scene.place(after[after != NONE]),
             advice,
         )

@@ -10,7 +10,16 @@ from pprof_run.model.text import duration_text
 def find(ranks: Sequence[RankRow], others: Sequence[Finding]) -> Iterator[Finding]:
     for row in (row for row in ranks if row.straggler):
         cost_ns = lead_ns(ranks, row)
-        own = [each for each in others if each.rank == row.rank and 2 * each.cost_ns >= cost_ns]
+        elsewhere = {
+            each.rule: each.cost_ns
+            for each in sorted(others, key=lambda each: each.cost_ns)
+            if each.rank != row.rank
+        }
+        own = [
+            each
+            for each in others
+            if each.rank == row.rank and 2 * (each.cost_ns - elsewhere.get(each.rule, 0)) >= cost_ns
+        ]
         cause = max(own, key=lambda each: each.cost_ns, default=None)
         lead = duration_text(cost_ns)
         message = f"Rank {row.rank} reaches the collectives last, and the others wait {lead} a step for it."

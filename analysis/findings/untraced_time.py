@@ -65,7 +65,7 @@ def find(scene: Scene) -> Iterator[Finding]:
     worst = pair == lengths.argmax()
     part = "" if lengths.max() > 0.95 * lengths.sum() else f"{lengths.max() / lengths.sum():.0%} of it "
     message = (
-        f"{scene.amount(cost_ns)} goes to Python, I/O or sleep, in no op: "
+        f"{scene.amount(cost_ns)} goes to Python, I/O or sleep, outside any op: "
         f"{part}{between(scene, before[worst], after[worst])}."
     )
     advice = (

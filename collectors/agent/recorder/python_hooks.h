@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "details.h"
 #include "python_api.h"
 #include "state.h"
 
@@ -42,8 +43,10 @@ inline void* on_garbage_collection(void*, void* const* arguments, ssize_t) {
     began = now;
   } else if (began != 0 && now != 0) {
     const auto generation = static_cast<uint32_t>(PyLong_AsLongLong(PyDict_GetItemString(arguments[1], "generation")));
-    with_stream([&](Stream& stream, const Spool&) {
-      stream.note(kCollectionEnd, now, generation, 0u);
+    constexpr uint64_t kLongTicks = 1 << 21;
+    with_stream([&](Stream& stream, Spool& own) {
+      const char* frames = now - began > kLongTicks ? stack_of(thread_of(own)).frames->c_str() : "";
+      stream.note(kCollectionEnd, now, generation, frames);
       stream.note(kCollectionStart, began, 0, 0u);
     });
   }

@@ -1,0 +1,158 @@
+"""The HTML report, pprof, folded stacks, Parquet and `pprof_run.load`, each in its real consumer."""
+
+import gzip
+import json
+import re
+import shutil
+
+import pytest
+
+import pprof_run
+from support import made_up
+from support.made_up import kernel, launch, op, scope
+from support.shared import load_in_perfetto, shared
+
+MARKUP = '</script><img src=x onerror="window.ran=1"><b>a;b</b> %{label}'
+
+
+@pytest.fixture
+def ranks(trace_of):
+    def rank(number):
+        for at in range(6):
+            start = 10_000 * at
+            yield from (
+                scope(f"ProfilerStep#{at}", start, start + 10_000),
+                scope(MARKUP, start + 1, start + 5000),
+            )
+            yield from (
+                op("aten::linear", start + 10, start + 4000),
+                op("aten::mm", start + 20, start + 3000),
+            )
+            yield from (
+                launch(start + 30, start + 40, at),
+                kernel("gemm", start + 50, start + 150 + number, at),
+            )
+
+    return [
+        trace_of(*rank(number), name=f"rank{number}.json", distributedInfo={"rank": number})
+        for number in range(2)
+    ]
+
+
+def export(shell, name, *traces):
+    done = shell.run("pprof-summary", f"--export={name}", *traces)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_report_works_offline_in_a_browser(shell, ranks):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is absent")
+    from playwright.sync_api import sync_playwright
+
+    export(shell, "html=report.html", *ranks)
+    with sync_playwright() as playwright:
+        context = playwright.chromium.launch(executable_path=chromium).new_context(offline=True)
+        page, problems, requests = context.new_page(), [], []
+        page.on("pageerror", problems.append)
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((shell.folder / "report.html").as_uri())
+        page.wait_for_selector("body[data-ready-ms]")
+        assert "untraced-time" in page.inner_text("#findings")
+        assert "own work" in page.inner_text("#ranks") and "compute" in page.inner_text("#breakdown")
+        assert page.locator("#steps canvas").count()
+
+        def box_in_row(row):
+            return {"position": {"x": 20, "y": 22 * row + 11}}
+
+        page.hover("#flame", **box_in_row(2))
+        page.get_by_text(f"{MARKUP}: ").wait_for()
+        for row, name in ((3, "aten::linear"), (0, "all")):
+            page.click("#flame", **box_in_row(row))
+            assert page.get_attribute("#flame", "aria-label") == name
+
+        names = page.locator("tbody td:first-child")
+        assert names.all_inner_texts() == ["aten::mm", "aten::linear"]
+        page.click("th:text-is('total')")
+        assert names.all_inner_texts() == ["aten::linear", "aten::mm"]
+        page.click("#table-tabs button:text-is('Scopes')")
+        page.fill("#search", "ONERROR")
+        assert names.all_inner_texts() == [MARKUP]
+
+        with page.expect_download() as download:
+            page.click("#save-embedded")
+        download.value.save_as(shell.folder / "saved.json.gz")
+        assert (problems, page.evaluate("window.ran")) == ([], None)
+        assert [url for url in requests if not url.startswith(("file:", "blob:", "data:"))] == []
+
+        # A stand-in for Perfetto's page, which speaks its protocol.
+        stand_in = (
+            "<script>onmessage = ({data, source}) => data == 'PING' ? source.postMessage('PONG', '*') "
+            ": document.title = data.perfetto.buffer.byteLength</script>"
+        )
+        context.route("**/*", lambda route: route.fulfill(body=stand_in, content_type="text/html"))
+        context.set_offline(False)
+        with page.expect_popup() as popup:
+            page.click("#open-embedded")
+        popup.value.wait_for_function(f"document.title == {(shell.folder / 'saved.json.gz').stat().st_size}")
+    assert shell.summarize("saved.json.gz")["ops"] == made_up.summary_of(*ranks)["ops"]
+    (shell.folder / "saved.json").write_bytes(gzip.decompress((shell.folder / "saved.json.gz").read_bytes()))
+    load_in_perfetto(shell.folder / "saved.json")
+
+
+def test_gos_pprof_shows_our_self_times(shell):
+    if not shutil.which("go"):
+        pytest.skip("go is absent")
+    trace = shared("traces/mi300_memory_stacks.json.gz")
+    export(shell, "pprof=out.pb.gz", trace)
+    summary = made_up.summary_of(trace)
+    for index, column in (("host", "self_ns"), ("device", "device_self_ns")):
+        flags = "-top", "-unit=ns", "-nodefraction=0", f"-sample_index={index}"
+        top = shell.run("go", "tool", "pprof", *flags, "out.pb.gz")
+        flat = {
+            name: int(ns)
+            for ns, name in re.findall(r"^ *(\d+)ns +\S+% +\S+% +\S+ +\S+% +(.*)$", top.stdout, re.M)
+        }
+        assert flat == {
+            row["name"]: row[column] for row in summary["ops"] + summary["scopes"] if row[column]
+        }, top.stderr
+
+
+def test_folded_stacks_add_up(ranks):
+    lines = dict(line.rsplit(" ", 1) for line in made_up.export("folded", *ranks).splitlines())
+    assert lines[f"ProfilerStep;{MARKUP.replace(';', ',')};aten::linear;aten::mm"] == str(12 * 2_980_000)
+    assert sum(map(int, lines.values())) == 12 * 10_000_000
+
+
+def test_duckdb_reads_the_parquet_file(shell, ranks):
+    import duckdb
+
+    export(shell, "parquet", *ranks)
+    query = f"""
+        select rank, name, count(*), sum(self_ns), max(step) from '{shell.folder / "rank0.parquet"}'
+        where kind in ('op', 'kernel') and rank = 1 group by all order by name
+    """
+    expected = [
+        (1, "aten::linear", 6, 6_060_000, 5),
+        (1, "aten::mm", 6, 17_880_000, 5),
+        (1, "gemm", 6, 606_000, 5),
+    ]
+    assert duckdb.sql(query).fetchall() == expected
+
+
+def test_load_gives_the_same_tables_to_pandas_and_polars(ranks):
+    import pandas
+    import polars
+
+    profile, summary = pprof_run.load(*ranks), json.loads(made_up.export("json", *ranks))
+    assert (profile.ops, profile.findings, profile.table("line")) == (
+        summary["ops"],
+        summary["findings"],
+        None,
+    )
+    assert pandas.DataFrame(profile.ops).calls.sum() == polars.DataFrame(profile.ops)["calls"].sum() == 24
+    by_name = polars.DataFrame(profile.events).filter(name="aten::mm")["self_ns"].sum()
+    assert (
+        by_name
+        == pandas.DataFrame(profile.events).query("name == 'aten::mm'").self_ns.sum()
+        == summary["ops"][0]["self_ns"]
+    )
