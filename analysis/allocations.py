@@ -8,8 +8,8 @@ import numpy as np
 from pprof_run.analysis.attribution import Attribution
 from pprof_run.analysis.steps import LOADER, OPTIMIZER_STEP
 from pprof_run.analysis.timeline import Timeline
-from pprof_run.model.arguments import as_numbers
-from pprof_run.model.columns import NONE, Ints, Mask, follow, intern, latest_unordered
+from pprof_run.model.arguments import numbers_of
+from pprof_run.model.columns import NONE, Ints, Mask, follow, group, latest_unordered
 from pprof_run.model.kinds import ALLOCATION, OUT_OF_MEMORY, Kind
 from pprof_run.model.nesting import Intervals, enclosing
 
@@ -49,11 +49,14 @@ def find_allocations(timeline: Timeline, attribution: Attribution) -> Allocation
     rows = events.rows_of(Kind.INSTANT)
     rows = rows[trace.classify(lambda name: name in (ALLOCATION, OUT_OF_MEMORY), rows) > 0]
     rows = rows[np.argsort(events.start[rows], kind="stable")]
-    kind, number, address, size, total = (
-        as_numbers(trace.argument(key, rows))
-        for key in ("Device Type", "Device Id", "Addr", "Bytes", "Total Allocated")
+    texts = trace.argument_texts(rows)
+    kind, number, address, size, total = numbers_of(
+        ("Device Type", "Device Id", "Addr", "Bytes", "Total Allocated"), texts
     )
-    keys, device = intern(zip(trace.pids(rows).tolist(), kind.tolist(), number.tolist(), strict=True))
+    owners = trace.pids(rows), kind, number
+    examples, device = group(*(np.unique(column, return_inverse=True)[1] for column in owners))
+    keys = zip(*(column[examples].tolist() for column in owners), strict=True)
+    is_parameter = np.fromiter((b'"parameters"' in text for text in texts), bool, len(texts))
     time, failed = events.start[rows], trace.classify(lambda name: name == OUT_OF_MEMORY, rows) > 0
 
     order = np.lexsort((address, device))
@@ -66,7 +69,7 @@ def find_allocations(timeline: Timeline, attribution: Attribution) -> Allocation
         enclosing(tree.intervals, tree.parent, Intervals(events.lane[rows], time, time))
     )
     devices = [(pid, _device_name(timeline, kind, number)) for pid, kind, number in keys]
-    category = _categories(timeline, attribution, rows, root, ended_by)
+    category = _categories(timeline, attribution, rows, root, ended_by, is_parameter)
     return Allocations(devices, device, time, size, total, failed, ended_by, root, category)
 
 
@@ -93,7 +96,9 @@ def _device_name(timeline: Timeline, kind: int, number: int) -> str:
     return name if name == "cpu" else f"{name}:{max(number, 0)}"
 
 
-def _categories(timeline: Timeline, attribution: Attribution, rows: Ints, root: Ints, ended_by: Ints) -> Ints:
+def _categories(
+    timeline: Timeline, attribution: Attribution, rows: Ints, root: Ints, ended_by: Ints, is_parameter: Mask
+) -> Ints:
     """From where each tensor was made, and what it outlived."""
     trace, events = timeline.trace, timeline.events
     time, lane = events.start[rows], events.lane[rows]
@@ -126,7 +131,7 @@ def _categories(timeline: Timeline, attribution: Attribution, rows: Ints, root: 
     step_ends = np.append(timeline.steps.end, _NEVER)
     is_data |= freed > step_ends[step_ends.searchsorted(time)]
     claims = {
-        "parameters": np.equal(np.array(trace.argument("Category", rows), object), "parameters"),
+        "parameters": is_parameter,
         "gradients": in_backward & (freed >= pass_end),
         "activations": ~in_backward & lasts & (of_root(is_forward) | is_saved),
         "optimizer_state": ~in_backward & (optimizer_end != NONE) & (freed > optimizer_end),

@@ -10,9 +10,11 @@ from pprof_run.analysis.steps import Steps
 from pprof_run.analysis.summary import Summary
 from pprof_run.analysis.waits import garbage_collection
 from pprof_run.model.rows import Finding
+from pprof_run.model.text import duration_text
 
 OUTSIDE_OPS = "(outside ops: Python, I/O, sleep)"
 _BY_DEFAULT = ("op", "scope", "kernel", "sync", "host")
+_SKEWED = 1.25
 _NOTCH = 1.58 / 1.9  # from the 10th to 90th percentile range to a median's 95% interval, for one step
 
 
@@ -164,6 +166,11 @@ def _only_in(summary: Summary, other: Summary) -> list[Finding]:
 def _notices(before: Summary, after: Summary, per_step: bool) -> Iterator[str]:
     if not per_step and (before.steps or after.steps):
         yield "Only one of the runs has steps, so their totals are compared."
+    for label, steps in (("before", before.steps), ("after", after.steps)) if per_step else ():
+        if steps and (mean_ns := int(steps.durations[steps.steady].mean())) > _SKEWED * (
+            steps.median_ns or 0
+        ):
+            yield f"A few slow steps raise the mean {label} to {duration_text(mean_ns)}. The median does not show them."
     settings = [
         (each.run.collector, each.run.scopes, each.run.detail, each.run.devices_collected)
         for each in (before, after)

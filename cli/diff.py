@@ -62,6 +62,9 @@ def main(
         write_comparison(comparison, format_name, top, output)
     for notice in comparison.notices if format_name == "csv" else ():
         say(notice)
+    if fail_above is not None and not (comparison.before.time_ns and comparison.after.time_ns):
+        say("one of the traces is empty, so the limit cannot be checked.")
+        sys.exit(1)
     if fail_above is not None and (change := comparison.change_percent or 0) > fail_above:
         say(f"{change:.1f}% slower, which is above the limit of {fail_above:g}%.")
         sys.exit(_TRIPPED)

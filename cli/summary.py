@@ -10,7 +10,9 @@ import click
 from pprof_run.cli.outputs import Output, check_outputs, parse_exports, write_outputs
 from pprof_run.cli.step_range import StepRange
 from pprof_run.cli.terminal import exit_on_error, progress, say
+from pprof_run.exporters.registry import WITHOUT_ARGUMENTS
 from pprof_run.exporters.view import BY_KEYS, View
+from pprof_run.model.errors import WrongCall
 from pprof_run.model.text import count_of
 
 
@@ -23,7 +25,11 @@ def _regex(context: click.Context, parameter: click.Parameter, text: str | None)
 
 @click.command("pprof-summary", context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument(
-    "traces", metavar="TRACE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False)
+    "traces",
+    metavar="TRACE...",
+    nargs=-1,
+    required=True,
+    type=click.Path(path_type=Path, readable=False, allow_dash=True),
 )
 @click.option(
     "--format",
@@ -70,26 +76,31 @@ def main(
 ) -> None:
     """Explain a trace from pprof-run or torch.profiler.
 
-    A TRACE is a file, plain or compressed, a folder of them, or a spool that pprof-run left.
+    A TRACE is a file, plain or compressed, a folder of them, a spool that pprof-run left, or -
+    for standard input.
     """
     from pprof_run.exporters.report import Report, check_view
     from pprof_run.folding.inputs import distinct_files, read_traces
-    from pprof_run.folding.many_files import summarize_files
+    from pprof_run.folding.many_files import default_jobs, summarize_files
+    from pprof_run.readers.chrome_file import STANDARD_INPUT
 
     with exit_on_error():
         view = View(by, sort, top, pattern, steps)
         check_view(view)
-        outputs = parse_exports(exports, traces[0].resolve() if traces[0].is_dir() else traces[0])
+        first = Path("trace.json") if traces[0] == STANDARD_INPUT else traces[0]
+        outputs = parse_exports(exports, first.resolve() if first.is_dir() else first)
         if format_name or all(output.path for output in outputs):
             outputs.append(Output(format_name or "table", None))
         outputs = list(dict.fromkeys(outputs))
         files = distinct_files(traces)
         check_outputs(outputs, files)
-        summary = None
+        if STANDARD_INPUT in files and (len(files) > 1 or scheduler):
+            raise WrongCall("standard input, -, cannot be joined with other traces or sent to a cluster.")
+        summary, lean = None, all(output.exporter in WITHOUT_ARGUMENTS for output in outputs)
         if len(files) > 1 or scheduler:
             with progress(f"Reducing {count_of(len(files), 'file')}"):
                 (summary,) = summarize_files(traces, [steps], jobs, scheduler)
-        report = Report(functools.partial(read_traces, traces), view, summary)
+        report = Report(functools.partial(read_traces, traces, lean, jobs or default_jobs()), view, summary)
         with progress(f"Reading {traces[0].name}"):
             notices = report.summary.notices
 

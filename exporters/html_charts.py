@@ -51,7 +51,9 @@ def _steps(report: Report) -> dict[str, Any] | None:
 
 def _breakdown(report: Report) -> dict[str, dict[str, int]]:
     """For the host and for the devices: the parts of a steady step or, with none, of the run."""
-    bars = {"Host": host_parts(report.study.timeline)}
+    bars = {
+        "First rank's host" if len(report.summary.ranks) > 1 else "Host": host_parts(report.study.timeline)
+    }
     if rows := steady_breakdown(report.summary):
         names = {**_BUSY, **{field: f"idle: {cause}" for field, cause in IDLE_CAUSES.items()}}
         bars["Device"] = {
@@ -114,5 +116,5 @@ def _memory(report: Report) -> list[dict[str, Any]]:
 
 
 def _label(frame: str) -> str:
-    short = frame.rpartition("/")[2] if FRAME_NAME.match(frame) else frame
+    short = frame.rpartition("/")[2] if FRAME_NAME.match(frame) or frame.startswith("/") else frame
     return printable(short).replace("autograd::engine::evaluate_function: ", "autograd: ")

@@ -51,7 +51,9 @@ def stake(finding: Finding, summary: Summary) -> str:
     mean_ns = int(
         steps.durations[steps.steady | (steps.phase == Phase.COMPILE) * (finding.rule == "recompile")].mean()
     )
-    return f"{duration_text(finding.cost_ns)} a step ({min(finding.cost_ns / max(mean_ns, 1), 1):.0%})"
+    share = f" ({finding.cost_ns / mean_ns:.0%})" if finding.cost_ns <= mean_ns else ""
+    whose = f" on rank {finding.rank}" if finding.rank is not None and len(summary.ranks) > 1 else ""
+    return f"{duration_text(finding.cost_ns)} a step{share}{whose * (finding.rule != 'straggler')}"
 
 
 def all_clear(summary: Summary) -> str:

@@ -16,6 +16,7 @@ BUILT_IN = {
     "json": "json_summary",
     **{name: name for name in ("html", "pprof", "folded", "parquet")},
 }
+WITHOUT_ARGUMENTS = ("table", "csv", "json", "pprof", "folded")  # beyond those that the summary reads
 
 
 class Exporter(Protocol):

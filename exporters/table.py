@@ -91,9 +91,8 @@ def _section(report: Report, by: str, count: int, width: int) -> list[Text]:
 def _findings(report: Report, console: Console, count: int) -> list[Text]:
     findings, lines = report.matching_rows("finding") or [], []
     for finding in findings[:count]:
-        whose = f"  rank {finding.rank}" if finding.rank is not None and len(report.summary.ranks) > 1 else ""
         lines.append(
-            Text.assemble((finding.rule, "bold red"), ("  " + stake(finding, report.summary), "bold"), whose)
+            Text.assemble((finding.rule, "bold red"), ("  " + stake(finding, report.summary), "bold"))
         )
         place = f"{os.path.basename(finding.where)}  {finding.code or ''}".rstrip() if finding.where else None
         entries = [("  at", elide(printable(place), console.width - _INDENT))] if place else []

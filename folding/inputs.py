@@ -12,7 +12,6 @@ from pprof_run.analysis.totals import totals_of
 from pprof_run.folding.fold import read_spool
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.model.merge import merge
-from pprof_run.model.progress import Progress, no_progress
 from pprof_run.model.trace import Trace
 from pprof_run.readers.chrome import read_chrome
 from pprof_run.readers.spool import is_spool
@@ -39,8 +38,8 @@ def distinct_files(paths: Sequence[Path]) -> list[Path]:
     return list({file.resolve(): file for path in paths for file in files_in(path)}.values())
 
 
-def read_file(file: Path) -> Trace:
-    trace = read_spool(file) if is_spool(file) else read_chrome(file)
+def read_file(file: Path, lean: bool = False, jobs: int = 1) -> Trace:
+    trace = read_spool(file) if is_spool(file) else read_chrome(file, lean, jobs)
     if trace.run.collector is None and not (trace.run.ops_collected or trace.run.devices_collected):
         return trace.with_notices("The trace holds no PyTorch ops and no device activity.")
     return trace
@@ -63,13 +62,12 @@ def without_strays(
     return kept, [f"Skipped a file: {error}" for error in strays.values()]
 
 
-def read_traces(paths: Sequence[Path], progress: Progress = no_progress) -> Trace:
+def read_traces(paths: Sequence[Path], lean: bool = False, jobs: int = 1) -> Trace:
     """Holds them all at once."""
     results: dict[Path, Trace | UnreadableTrace] = {}
     for file in distinct_files(paths):
         try:
-            with progress(f"Reading {file.name}"):
-                results[file] = read_file(file)
+            results[file] = read_file(file, lean, jobs)
         except UnreadableTrace as error:
             results[file] = error
     traces, notices = without_strays(results, paths)

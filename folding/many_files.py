@@ -29,22 +29,29 @@ def summarize_files(
 ) -> list[Summary]:
     """A summary for each selection of steps."""
     files, reduce = distinct_files(paths), functools.partial(reduce_file, selections=selections)
+    jobs = jobs or default_jobs()
+    if len(files) == 1 and not scheduler:
+        reduce = functools.partial(reduce, jobs=jobs)
     results = _on_cluster(reduce, files, scheduler) if scheduler else _in_processes(reduce, files, jobs)
     reduced, notices = without_strays(dict(zip(files, results, strict=True)), paths)
     summaries = map(combine, zip(*reduced, strict=True))
     return [dataclasses.replace(summary, notices=summary.notices + notices) for summary in summaries]
 
 
-def reduce_file(file: Path, selections: Sequence[slice | None]) -> _Reduced:
+def default_jobs() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_JOBS_BY_DEFAULT)
+
+
+def reduce_file(file: Path, selections: Sequence[slice | None], jobs: int = 1) -> _Reduced:
     try:
-        trace = read_file(file)
+        trace = read_file(file, lean=True, jobs=jobs)
     except UnreadableTrace as error:
         return error
     return [Study(trace, steps).summary for steps in selections]
 
 
-def _in_processes(reduce: _Reduce, files: list[Path], jobs: int | None) -> list[_Reduced]:
-    jobs = min(jobs or min(len(os.sched_getaffinity(0)), _MOST_JOBS_BY_DEFAULT), len(files))
+def _in_processes(reduce: _Reduce, files: list[Path], jobs: int) -> list[_Reduced]:
+    jobs = min(jobs, len(files))
     if jobs <= 1:
         return list(map(reduce, files))
     try:

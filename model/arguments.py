@@ -1,5 +1,6 @@
 """Reads one argument out of many events' JSON objects, without decoding the others."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from operator import attrgetter
@@ -28,13 +29,25 @@ def texts_of(keys: tuple[str, ...], objects: Sequence[bytes]) -> list[tuple[byte
     return list(zip(*(map(bytes, map(attrgetter(name), decoded)) for name in fields), strict=True))
 
 
-def as_numbers(values: Sequence[object]) -> Ints:
-    """0 for whatever is not a whole number that fits."""
+def numbers_of(keys: tuple[str, ...], objects: Sequence[bytes]) -> list[Ints]:
+    """A column for each key, with 0 for whatever is not a whole number that fits."""
+    fields = {f"field_{at}": key for at, key in enumerate(keys)}
+    holder = msgspec.defstruct("Holder", [(name, Any, 0) for name in fields], rename=fields, gc=False)
+    decoded = msgspec.json.decode(b"[%b]" % b",".join(objects), type=list[holder])  # type: ignore[valid-type]
+    return [_as_numbers(list(map(attrgetter(name), decoded))) for name in fields]
+
+
+def _as_numbers(values: Sequence[object]) -> Ints:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        return np.fromiter(values, np.int64, len(values))
     return np.array([value if type(value) is int and abs(value) < 2**63 else 0 for value in values], np.int64)
 
 
 def as_ids(values: Sequence[object]) -> Ints:
     """NONE for whatever is not a whole number from 0 up."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        plain = np.fromiter(values, np.int64, len(values))
+        return np.where(plain < 0, NONE, plain % _ID_RANGE)
     try:
         numbers = msgspec.convert(values, list[int | None], strict=False)
     except msgspec.ValidationError:

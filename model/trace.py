@@ -182,8 +182,10 @@ class Trace:
 
     def argument(self, key: str, rows: Ints) -> list[Any]:
         """The value that each of these events has for an argument, or None."""
-        positions = self.events.arguments[rows].tolist()
-        return values_of(key, [self.arguments[at] if at != NONE else b"{}" for at in positions])
+        return values_of(key, self.argument_texts(rows))
+
+    def argument_texts(self, rows: Ints) -> list[bytes]:
+        return [self.arguments[at] if at != NONE else b"{}" for at in self.events.arguments[rows].tolist()]
 
     def debug_handles(self, rows: Ints) -> list[int]:
         return [NONE if handle is None else handle for handle in self.argument("Debug handle", rows)]

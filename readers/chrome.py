@@ -1,7 +1,7 @@
 """Reads a Chrome trace, ours or torch.profiler's, into a `Trace`."""
 
 import dataclasses
-import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 
 from pprof_run.model import embedded
-from pprof_run.model.arguments import as_ids, values_of
-from pprof_run.model.columns import NONE, Ints, follow, group, intern, look_up
+from pprof_run.model.arguments import values_of
+from pprof_run.model.columns import NONE, Ints, Mask, follow, group, intern, look_up
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.model.kinds import (
     CRITICAL_PATH_CATEGORY,
@@ -19,74 +19,117 @@ from pprof_run.model.kinds import (
     HOST_RANGES,
     ON_DEVICE,
     OP_CATEGORY,
+    SCOPE_CATEGORY,
     STEP_CATEGORY,
-    STREAM_WAIT_CATEGORY,
     Kind,
     current_category,
-    kind_of,
 )
 from pprof_run.model.nesting import Intervals, enclosing, parents
 from pprof_run.model.run import Process, Run
 from pprof_run.model.text import count_of
 from pprof_run.model.trace import Events, Flows, Trace
-from pprof_run.readers.chrome_json import Document, Entries, column, nanoseconds, read_document
+from pprof_run.readers.chrome_checks import paired_ends, without_absurd_times, without_endless_work
+from pprof_run.readers.chrome_entries import ABSURD, Entries, Key
+from pprof_run.readers.chrome_file import read_document
 from pprof_run.readers.chrome_lanes import LaneTable
 
-_PHASES = ("X", "i", "I", "s", "f", "M")
-# These arrows repeat what the events' arguments say.
-_DERIVED_FLOWS = {"ac2g", "async", "async_gpu", "async_cpu_to_gpu", STREAM_WAIT_CATEGORY}
+_PHASES = ("X", "B", "E", "i", "I", "s", "f", "M")
 _LEGACY_PID = "CPU functions"
+_LEGACY_OP = re.compile(r".*::|\w+Backward\d*$")  # that format does not tell ops from scopes
 _FILE_KEYS = {"schemaVersion", "displayTimeUnit", "baseTimeNanoseconds", "traceName", embedded.KEY}
+_LATEST_BASE_NS = 1 << 62
 
 
-def read_chrome(path: Path) -> Trace:
+def read_chrome(path: Path, lean: bool = False, jobs: int = 1) -> Trace:
+    """With `lean`, it has only the arguments that a summary reads. `jobs` above 1 forks."""
     try:
-        return _to_trace(path, read_document(path))
-    except (msgspec.DecodeError, RecursionError) as error:
+        return without_endless_work(_to_trace(path, lean, jobs))
+    except msgspec.DecodeError as error:
         raise UnreadableTrace(f"{path} is damaged, or is not a trace: {error}.") from error
 
 
-def _to_trace(path: Path, document: Document) -> Trace:
-    phases, phase = intern(column(document.entries, "ph"))
+def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
+    entries, metadata, notices = read_document(path, lean, jobs)
+    entries = entries._replace(keys=list(map(_with_legacy_category, entries.keys)))
+    ours = _embedded(path, metadata)
+    base_ns = msgspec.convert(metadata.get("baseTimeNanoseconds") or 0, int, strict=False)
+    if not 0 <= base_ns < _LATEST_BASE_NS:
+        raise msgspec.ValidationError(f"its baseTimeNanoseconds, {base_ns}, is no time")
+    lanes = LaneTable(_given_names(entries), _rank(metadata), ours)
+    counts = np.bincount(entries.key, minlength=len(entries.keys))
+    for phase in sorted({key.ph for key in entries.keys} - {*_PHASES, *["C"] * bool(ours)}):
+        count = count_of(int(counts[[key.ph == phase for key in entries.keys]].sum()), "event")
+        notices.append(f"Left out {count} of phase {phase!r}, which torch.profiler does not write.")
 
-    def having(*wanted: str) -> Entries:
-        return document.entries.compress(np.array([name in wanted for name in phases], bool)[phase])
-
-    ours = _embedded(path, document.metadata)
-    base_ns = msgspec.convert(document.metadata.get("baseTimeNanoseconds", 0), int, strict=False)
-    lanes = LaneTable(having("M"), _rank(document.metadata), ours)
-    complete = having("X")
-    if ours:
-        drawn = {CRITICAL_PATH_CATEGORY, STEP_CATEGORY, *[FRAME_CATEGORY] * bool(ours.stacks)}
-        complete = complete.compress(np.logical_not(list(map(drawn.__contains__, column(complete, "cat")))))
-    events, strings, arguments = _events(complete, having("i", "I"), base_ns, lanes)
-    if ours and ours.stacks:
-        stack = np.append(as_ids(column(complete, "sf")), np.full(len(events) - len(complete), NONE))
-        events = events.replace(stack=np.where(stack < len(ours.stacks), stack, NONE))
-    notices = document.notices + [
-        f"Left out {count_of(int(count), 'event')} of phase {name!r}, which torch.profiler does not write."
-        for name, count in zip(phases, np.bincount(phase), strict=True)
-        if name not in _PHASES and not (ours and name == "C")  # our counters are drawn from the rest
-    ]
-    if backwards := np.count_nonzero(events.end < events.start):
-        notices.append(f"Left out {count_of(int(backwards), 'event')} with a negative duration.")
-        events = events.take(events.end >= events.start)
+    # What our exporter draws is no part of the recording.
+    drawn = {CRITICAL_PATH_CATEGORY, STEP_CATEGORY, *[FRAME_CATEGORY] * bool(ours.stacks)} if ours else set()
+    is_event = _having(entries, lambda key: key.ph in ("X", "B", "i", "I") and key.cat not in drawn)
+    notices += _pair_begins(entries)
+    is_timed = (entries.start != ABSURD) & (entries.duration != ABSURD)
+    if untimed := int(np.count_nonzero(is_event & ~is_timed)):
+        notices.append(
+            f"Left out {count_of(untimed, 'event')} with a time that is no number, or out of all range."
+        )
+    events, strings = _events(
+        entries, np.flatnonzero(is_event & is_timed), base_ns, lanes, len(ours.stacks) if ours else 0
+    )
+    flow_ends = np.flatnonzero(_having(entries, lambda key: key.ph in ("s", "f")))
+    entries = entries._replace(**{name: getattr(entries, name)[flow_ends] for name in Entries._fields[3:]})
+    events, absurd = (events, []) if ours and ours.run.collector else without_absurd_times(events, base_ns)
 
     trace = Trace(
-        events=events,
+        events=events.take(events.end >= events.start) if (events.end < events.start).any() else events,
         strings=strings,
         lanes=lanes.lanes,
         processes=lanes.processes if ours else _with_backend(lanes.processes, events, strings),
         run=ours.run if ours else _infer_run(events),
-        arguments=arguments,
+        arguments=entries.arguments,
         stacks=ours.stacks if ours else [],
         steps=[each.unpacked() for each in ours.steps] if ours and ours.steps is not None else None,
         totals=ours.totals if ours else None,
         findings=ours.findings if ours else None,
         systems=ours.systems if ours else [],
-        metadata={key: value for key, value in document.metadata.items() if key not in _FILE_KEYS},
-    ).ordered()
-    return _with_flows(trace, having("s", "f"), base_ns, lanes).with_notices(*notices)
+        metadata={key: value for key, value in metadata.items() if key not in _FILE_KEYS},
+    )
+    del events
+    return _with_flows(trace.ordered(), entries, base_ns, lanes).with_notices(*notices, *absurd)
+
+
+def _having(entries: Entries, test: Callable[[Key], bool]) -> Mask:
+    return np.array(list(map(test, entries.keys)), bool)[entries.key]
+
+
+def _with_legacy_category(key: Key) -> Key:
+    if key.pid != _LEGACY_PID or key.cat or key.ph != "X":
+        return key
+    return key._replace(cat=OP_CATEGORY if _LEGACY_OP.match(key.name) else SCOPE_CATEGORY)
+
+
+def _given_names(entries: Entries) -> list[tuple[Key, str]]:
+    rows = np.flatnonzero(
+        _having(entries, lambda key: key.ph == "M" and key.name in ("process_name", "thread_name"))
+    )
+    rows = rows[entries.argument[rows] != NONE]
+    names = values_of("name", [entries.arguments[at] for at in entries.argument[rows]])
+    return [
+        (entries.keys[at], str(name or "").strip()) for at, name in zip(entries.key[rows], names, strict=True)
+    ]
+
+
+def _pair_begins(entries: Entries) -> list[str]:
+    """Gives each begin its duration, in place."""
+    rows = np.flatnonzero(_having(entries, lambda key: key.ph in ("B", "E")) & (entries.start != ABSURD))
+    if not len(rows):
+        return []
+    is_begin, time = _having(entries, lambda key: key.ph == "B")[rows], entries.start[rows]
+    thread = intern((str(key.pid), str(key.tid)) for key in entries.keys)[1][entries.key[rows]]
+    end, strays = paired_ends(thread, time, is_begin)
+    last_ns = (entries.start + entries.duration.clip(min=0)).max()
+    entries.duration[rows[is_begin]] = np.where(end == NONE, last_ns, time[end]) - time[is_begin]
+    unended = int(np.count_nonzero(end == NONE))
+    return [f"Left out {count_of(strays, 'end')} with no begin."] * bool(strays) + [
+        f"Took {count_of(unended, 'begin')} with no end to last until the trace does."
+    ] * bool(unended)
 
 
 def _embedded(path: Path, metadata: dict[str, Any]) -> embedded.Embedded | None:
@@ -104,47 +147,25 @@ def _rank(metadata: dict[str, Any]) -> int | None:
 
 
 def _events(
-    complete: Entries, instants: Entries, base_ns: int, lanes: LaneTable
-) -> tuple[Events, list[str], list[bytes]]:
-    entries = np.concatenate([complete, instants])
-    categories = column(entries, "cat")
-    if len(complete) and complete[0].pid == _LEGACY_PID:
-        categories = [OP_CATEGORY] * len(entries)
-    strings, ids = intern(categories + column(entries, "name"))
-    category, name = np.split(ids, 2)
-    examples, groups = group(category, name)
-    kind = np.array([kind_of(strings[category[row]], strings[name[row]]) for row in examples], np.int8)[
-        groups
-    ]
-    kind[len(complete) :] = Kind.INSTANT
-
-    arguments, argument = _arguments(entries)
-    linked = np.flatnonzero(np.isin(kind, (Kind.RUNTIME_CALL, *ON_DEVICE)) & (argument != NONE))
-    linked_arguments = list(map(arguments.__getitem__, argument[linked].tolist()))
-    correlation, device = np.full((2, len(entries)), NONE)
-    correlation[linked] = as_ids(values_of("correlation", linked_arguments))
-    device[linked] = as_ids(values_of("device", linked_arguments))
-
-    start = nanoseconds(column(entries, "ts")) + base_ns
+    entries: Entries, rows: Ints, base_ns: int, lanes: LaneTable, stacks: int
+) -> tuple[Events, list[str]]:
+    keys, key = entries.keys, entries.key[rows]
+    strings, ids = intern([each.cat for each in keys] + [each.name for each in keys])
+    kind = np.array([each.kind for each in keys], np.int8)[key]
+    start, stack = entries.start[rows] + base_ns, entries.stack[rows]
     events = Events.of(
-        len(entries),
+        len(rows),
         start=start,
-        end=start + nanoseconds(column(entries, "dur")),
-        lane=lanes.place(entries, kind, device),
+        end=start + entries.duration[rows] * (kind != Kind.INSTANT),
+        lane=lanes.place(keys, key, entries.device[rows]),
         kind=kind,
-        name=name,
-        category=category,
-        correlation=correlation,
-        arguments=argument,
+        name=ids[len(keys) :][key],
+        category=ids[key],
+        correlation=entries.correlation[rows],
+        arguments=entries.argument[rows],
+        stack=np.where(stack < stacks, stack, NONE),
     )
-    return events, strings, arguments
-
-
-def _arguments(entries: Entries) -> tuple[list[bytes], Ints]:
-    raw = np.fromiter(column(entries, "args"), object, len(entries))
-    present = np.fromiter(map(len, raw), np.int64, len(raw)) > len(b"null")
-    compact: Callable[[msgspec.Raw], Any] = functools.partial(msgspec.json.format, indent=-1)
-    return list(map(compact, raw[present])), np.where(present, np.cumsum(present) - 1, NONE)
+    return events, strings
 
 
 def _with_backend(processes: list[Process], events: Events, strings: list[str]) -> list[Process]:
@@ -163,21 +184,18 @@ def _infer_run(events: Events) -> Run:
 
 def _with_flows(trace: Trace, ends: Entries, base_ns: int, lanes: LaneTable) -> Trace:
     """Ties each end of an arrow to the event that it lies in."""
-    categories, category = intern(column(ends, "cat"))
-    wanted = np.array([name not in _DERIVED_FLOWS for name in categories], bool)[category]
-    ends, category = ends[wanted], category[wanted]
-    if not len(ends):
+    if not len(ends.key):
         return trace
-    events, time = trace.events, nanoseconds(column(ends, "ts")) + base_ns
-    spans = np.flatnonzero(events.kind != Kind.INSTANT)
+    categories, category = intern(key.cat for key in ends.keys)
+    events, time, category = trace.events, ends.start + base_ns, category[ends.key]
+    lane = lanes.find(ends.keys)[ends.key]
+    spans = np.flatnonzero((events.kind != Kind.INSTANT) & np.isin(events.lane, lane, kind="table"))
     intervals = events.intervals(spans)
-    inside = enclosing(
-        intervals, parents(intervals.lane, intervals.end), Intervals(lanes.find(ends), time, time)
-    )
+    inside = enclosing(intervals, parents(intervals.lane, intervals.end), Intervals(lane, time, time))
     row = follow(spans, inside)
 
-    _, arrow = group(category, intern(column(ends, "id"))[1])
-    is_start = np.array(column(ends, "ph")) == "s"
+    _, arrow = group(category, intern(ends.flow_ids)[1])
+    is_start = _having(ends, lambda key: key.ph == "s")
     source, target = look_up(arrow[is_start], row[is_start], arrow[~is_start]), row[~is_start]
     whole = (source != NONE) & (target != NONE)
     flows = Flows(source[whole], target[whole], category[~is_start][whole] + len(trace.strings))

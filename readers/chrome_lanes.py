@@ -1,27 +1,28 @@
 """Turns a Chrome trace's pids and tids, which may be words or collide, into processes and lanes."""
 
+import functools
 import itertools
 import re
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from pprof_run.model.columns import NONE, Ints, Mask, group, intern
 from pprof_run.model.embedded import Embedded
 from pprof_run.model.kinds import HOST_RANGES, ON_DEVICE, Kind
 from pprof_run.model.run import FIRST_SPARE_ID, Lane, Process
-from pprof_run.readers.chrome_json import Entries, column
+from pprof_run.readers.chrome_entries import Id, Key
 
 _NUMBER = re.compile(r"(?:stream )?(-?\d{1,18})", re.ASCII)
-Id = int | str
 
 
 class LaneTable:
-    def __init__(self, metadata_entries: Entries, rank: int | None, embedded: Embedded | None) -> None:
+    def __init__(self, names: list[tuple[Key, str]], rank: int | None, embedded: Embedded | None) -> None:
         self._rank = rank
         self._spare_ids = itertools.count(FIRST_SPARE_ID)
-        self._names = _given_names(metadata_entries)
+        self._names = {
+            (_normal(key.pid), _normal(key.tid) if key.name == "thread_name" else None): name
+            for key, name in names
+        }
         self._ids_of_words: dict[str, int] = {}
         self._processes: dict[tuple[Id, int], Process] = {}
         self._lanes: dict[Lane, int] = {}
@@ -39,10 +40,17 @@ class LaneTable:
     def processes(self) -> list[Process]:
         return [*self._our_processes.values(), *self._processes.values()]
 
-    def place(self, entries: Entries, kind: Ints, stated_device: Ints) -> Ints:
+    def place(self, keys: list[Key], key_of_event: Ints, device_of_event: Ints) -> Ints:
         """The lane of each event."""
-        pids, pid = _intern_ids(column(entries, "pid"))
-        tids, tid = _intern_ids(column(entries, "tid"))
+        numbers, number = [NONE], np.zeros(len(key_of_event), np.int32)
+        if (stated := device_of_event != NONE).any():
+            distinct, number[stated] = np.unique(device_of_event[stated], return_inverse=True)
+            numbers, number = [*numbers, *distinct.tolist()], number + stated
+        events, sort_of_event = group(key_of_event, number)
+        sorts, stated_device = [keys[at] for at in key_of_event[events]], np.array(numbers)[number[events]]
+        kind = np.array([each.kind for each in sorts], np.int8)
+        pids, pid = intern(_normal(each.pid) for each in sorts)
+        tids, tid = intern(_normal(each.tid) for each in sorts)
         is_program = np.zeros(len(pids), bool)
         is_program[pid[np.isin(kind, (*HOST_RANGES, Kind.RUNTIME_CALL, Kind.PYTHON_FRAME))]] = True
         device = _devices(pids, pid, np.isin(kind, ON_DEVICE), is_program, stated_device)
@@ -56,13 +64,13 @@ class LaneTable:
             )
             for row in examples
         ]
-        return np.array(lanes, np.int32)[groups]
+        return np.array(lanes, np.int32)[groups][sort_of_event]
 
-    def find(self, entries: Entries) -> Ints:
+    def find(self, keys: list[Key]) -> Ints:
         """The lanes that flow ends point at, or NONE."""
-        threads, positions = intern(zip(column(entries, "pid"), column(entries, "tid"), strict=True))
-        lanes = [self._lanes_of_threads.get((_normal(pid), _normal(tid)), NONE) for pid, tid in threads]
-        return np.array(lanes, np.int32)[positions]
+        return np.array(
+            [self._lanes_of_threads.get((_normal(key.pid), _normal(key.tid)), NONE) for key in keys], np.int32
+        )
 
     def _lane(self, pid: Id, tid: Id, device: int, is_program: bool, python_frames: bool) -> int:
         lane = self._our_lanes.get((pid, tid))  # type: ignore[arg-type]
@@ -96,31 +104,18 @@ class LaneTable:
         return self._ids_of_words[given]
 
 
+@functools.lru_cache(maxsize=4096)
 def _normal(given: Id) -> Id:
     number = _NUMBER.fullmatch(str(given))
     return int(number[1]) if number else str(given)
 
 
-def _intern_ids(values: list[Id]) -> tuple[list[Id], Ints]:
-    spellings, positions = intern(values)
-    ids, id_of_spelling = intern(map(_normal, spellings))
-    return ids, id_of_spelling[positions]
-
-
 def _devices(pids: list[Id], pid: Ints, on_device: Mask, is_program: Mask, stated: Ints) -> Ints:
     """Each event's device, or NONE on the host. One that does not state it has its pid's."""
     of_pid = np.full(len(pids), NONE)
-    of_pid[pid[on_device]] = np.array([max(p, 0) if isinstance(p, int) else 0 for p in pids])[pid[on_device]]
+    of_pid[pid[on_device]] = np.array([max(p, 0) if isinstance(p, int) else 0 for p in pids], np.int64)[
+        pid[on_device]
+    ]
     states = on_device & (stated != NONE)
     of_pid[pid[states]] = stated[states]
     return np.where(states, stated, np.where(on_device | ~is_program[pid], of_pid[pid], NONE))
-
-
-def _given_names(entries: Entries) -> dict[tuple[Id, Id | None], str]:
-    names: dict[tuple[Id, Id | None], str] = {}
-    for entry in entries:
-        if entry.name in ("process_name", "thread_name"):
-            arguments = msgspec.json.decode(entry.args, type=dict[str, Any])
-            tid = _normal(entry.tid) if entry.name == "thread_name" else None
-            names[_normal(entry.pid), tid] = str(arguments.get("name", "")).strip()
-    return names

@@ -57,7 +57,8 @@ def find(scene: Scene) -> Iterator[Finding]:
     )
     chosen = np.flatnonzero(is_own & ~np.isin(blocking.rows, blocking_copy.calls_in(scene)))
     rows, cost = blocking.rows[chosen], idle_caused(scene, chosen)
-    if not scene.matters(scene.per_step(cost), _LEAST_SHARE_OF_ALL):
+    is_single = np.count_nonzero(cost) <= len(scene.steps)  # reading the loss is normal
+    if not scene.matters(scene.per_step(cost), _LEAST_SHARE_OF_ALL * (2 if is_single else 1)):
         return
     op = timeline.tree.names(timeline.tree.outermost_op(timeline.tree.around(rows)))
     examples, groups = group(op, intern(source_lines(timeline, rows))[1], events.name[rows])

@@ -13,8 +13,8 @@ from pprof_run.model.rows import Finding
 from pprof_run.model.text import size_text
 
 _LEAST_POINTS = 5
-_LEAST_RISES = 0.7  # of the intervals
-_LEAST_TENSOR_BYTES, _LEAST_RESIDENT_BYTES = 1 << 20, 24 << 20
+_LEAST_RISES = 0.75  # of the intervals
+_LEAST_TENSOR_BYTES, _LEAST_RESIDENT_BYTES = 1 << 20, 12 << 20
 _ADVICE = (
     "Something keeps each step's tensors, such as a list of losses or outputs. Store loss.item() or "
     "x.detach().cpu(), or clear it."

@@ -101,7 +101,15 @@ class Scene:
         return int(np.sum(total)) // max(len(self.start), 1)
 
     def matters(self, cost_ns: float, share: float, least_ns: int = 0) -> bool:
-        return cost_ns > 0 and cost_ns >= max(share * self.step_ns, least_ns)
+        return cost_ns > 0 and cost_ns >= max(share * self._whole_ns, least_ns)
+
+    @functools.cached_property
+    def _whole_ns(self) -> int:
+        """A host that runs ahead of its device has shorter steps than the program."""
+        return max(
+            self.step_ns,
+            self.per_step(self.timeline.work.spans(self.items).total_ns) if len(self.items) else 0,
+        )
 
     def amount(self, ns: int) -> str:
         return f"{duration_text(ns)} {self.each}"

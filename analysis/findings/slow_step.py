@@ -15,8 +15,9 @@ from pprof_run.model.text import count_of, duration_text, steps_text, stretches
 _LEAST_STEPS = 5
 _FACTOR = 3
 # A busy machine makes a step late by tens of milliseconds. So it takes one that is much later, or many.
-_ALONE_NS, _ALONE_SHARE, _ALONE_AT_ANY_SHARE_NS = 100 * MILLISECOND, 0.05, 500 * MILLISECOND
-_MANY, _MANY_NS, _MANY_SHARE = 3, 15 * MILLISECOND, 0.15
+# Any of: this many steps, each late by this many milliseconds, which together is this share of the run.
+_CONDITIONS = ((1, 500, 0), (1, 100, 0.05), (1, 50, 0.3), (2, 25, 0.25), (3, 15, 0.15), (5, 8, 0.35))
+_MOST_NAMED = 3
 
 
 def find(scene: Scene) -> Iterator[Finding]:
@@ -29,21 +30,20 @@ def find(scene: Scene) -> Iterator[Finding]:
         others = others.union(scene.timeline.spans(scene.waits.loading))
     own_ns = steps.durations - others.within(steps.start, steps.end)
     excess = own_ns - scene.step_ns
-    is_slow = (own_ns > _FACTOR * scene.step_ns) & (excess >= _MANY_NS)
-    worst_ns, share = int(excess.max()), excess[is_slow].sum() / steps.durations.sum()
-    if not is_slow.any() or not (
-        worst_ns >= _ALONE_AT_ANY_SHARE_NS
-        or (worst_ns >= _ALONE_NS and share >= _ALONE_SHARE)
-        or (is_slow.sum() >= _MANY and share >= _MANY_SHARE)
+    is_far = own_ns > _FACTOR * scene.step_ns
+    if not any(
+        len(late := excess[is_far & (excess >= least * MILLISECOND)]) >= count
+        and late.sum() >= share * steps.durations.sum()
+        for count, least, share in _CONDITIONS
     ):
         return
-    is_slow &= excess >= worst_ns // 10
+    is_slow = is_far & (excess >= excess.max() // 10)
     slow = steps.index[is_slow]
-    which = steps_text(stretches(slow.tolist())) if len(slow) <= _MANY else count_of(len(slow), "step")
+    which = steps_text(stretches(slow.tolist())) if len(slow) <= _MOST_NAMED else count_of(len(slow), "step")
     spacing = np.unique(np.diff(slow))
     rhythm = (
         f", one in every {spacing[0]:,},"
-        if len(slow) > _MANY and len(spacing) == 1 and spacing[0] > 1
+        if len(slow) > _MOST_NAMED and len(spacing) == 1 and spacing[0] > 1
         else ""
     )
     difference, place, advice = _difference(scene, np.isin(scene.steps.index, slow))

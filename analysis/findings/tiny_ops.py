@@ -13,10 +13,11 @@ from pprof_run.model.rows import Finding
 from pprof_run.model.spans import Spans
 from pprof_run.model.text import duration_text, listed
 
-_LEAST_SHARE = 0.4
+_LEAST_SHARE = 0.3
 _TINY_NS = 50_000  # for an op, and for the gap before it
 # A loop's body has few different ops, each run many times. A deep model has more.
 _LEAST_REPEATS, _MOST_NAMES, _LEAST_LOOPED = 40, 8, 0.9
+_SURE_REPEATS = 200  # on average, whatever the number of names
 
 
 def find(scene: Scene) -> Iterator[Finding]:
@@ -66,5 +67,7 @@ def _looped_ops(scene: Scene) -> tuple[Ints, Ints]:
     is_looped = counts >= _LEAST_REPEATS
     names = np.bincount(stretch[examples[is_looped]], minlength=size)
     looped = sum_by(stretch[examples], counts * is_looped, size)
-    is_loop = (names <= _MOST_NAMES) & (looped >= _LEAST_LOOPED * np.bincount(stretch, minlength=size))
+    is_loop = ((names <= _MOST_NAMES) | (looped >= _SURE_REPEATS * names)) & (
+        looped >= _LEAST_LOOPED * np.bincount(stretch, minlength=size)
+    )
     return rows[is_loop[stretch]], stretch[is_loop[stretch]]

@@ -41,9 +41,9 @@ def between(scene: Scene, before: Ints, after: Ints) -> str:
     def side(rows: Ints, otherwise: str) -> str:
         if rows[0] == NONE:
             return otherwise
-        name, where = scene.name(rows[0]), scene.place(rows)[0]
+        name, (where, code) = scene.name(rows[0]), scene.place(rows)
         name = "the DataLoader" if name.startswith("enumerate(") else name.rpartition(": ")[2]
-        return f"{name} ({os.path.basename(where)})" if where else name
+        return f"{name} ({os.path.basename(where)})" if where and code else name
 
     return f"between {side(before, 'the start')} and {side(after, 'the end')}"
 
@@ -56,7 +56,9 @@ def find(scene: Scene) -> Iterator[Finding]:
     examples, pair = group(follow(scene.events.name, before), follow(scene.events.name, after))
     # Before a backward node, the thread is waiting for one of autograd's that the trace lacks.
     counts = (after == NONE) | ~scene.trace.is_named(_IN_BACKWARD, after)
-    counts &= np.bincount(pair, minlength=1)[pair] >= (1 if scene.has_steps else _LEAST_REPEATS)
+    # Garbage collections cut one gap into many.
+    repeats = np.bincount(pair[np.unique(after, return_index=True)[1]], minlength=len(examples))
+    counts &= repeats[pair] >= (1 if scene.has_steps else _LEAST_REPEATS)
     gaps, before, after, pair = gaps.take(counts), before[counts], after[counts], pair[counts]
     cost_ns = int(np.median(scene.exposed(gaps)))
     if not scene.matters(cost_ns, _LEAST_SHARE, MILLISECOND):
@@ -69,7 +71,7 @@ def find(scene: Scene) -> Iterator[Finding]:
         f"{part}{between(scene, before[worst], after[worst])}."
     )
     advice = (
-        "Look at the code that runs just before this point. Move it out of the loop, run it less often, "
+        "Look at the code that runs just before this point. Do it once or less often, "
         "or hand it to a thread or a DataLoader worker."
     )
     yield scene.finding(
