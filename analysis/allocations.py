@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pprof_run.analysis.attribution import Attribution
+from pprof_run.analysis.attribution import Attribution, attribution_of
 from pprof_run.analysis.steps import LOADER, OPTIMIZER_STEP
-from pprof_run.analysis.timeline import Timeline
-from pprof_run.model.arguments import numbers_of
+from pprof_run.analysis.timeline import Timeline, once_per_timeline
+from pprof_run.model.arguments import numbers_of, values_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, group, latest_unordered
 from pprof_run.model.kinds import ALLOCATION, OUT_OF_MEMORY, Kind
 from pprof_run.model.nesting import Intervals, enclosing
@@ -44,10 +44,14 @@ class Allocations(NamedTuple):
     category: Ints  # of an allocation
 
 
-def find_allocations(timeline: Timeline, attribution: Attribution) -> Allocations:
-    trace, events, tree = timeline.trace, timeline.events, timeline.tree
+@once_per_timeline
+def allocations_of(timeline: Timeline) -> Allocations:
+    trace, events = timeline.trace, timeline.events
     rows = events.rows_of(Kind.INSTANT)
     rows = rows[trace.classify(lambda name: name in (ALLOCATION, OUT_OF_MEMORY), rows) > 0]
+    if not len(rows):
+        return Allocations([], rows, rows, rows, rows, rows > 0, rows, rows, rows)
+    tree, attribution = timeline.tree, attribution_of(timeline)
     rows = rows[np.argsort(events.start[rows], kind="stable")]
     texts = trace.argument_texts(rows)
     kind, number, address, size, total = numbers_of(
@@ -56,7 +60,9 @@ def find_allocations(timeline: Timeline, attribution: Attribution) -> Allocation
     owners = trace.pids(rows), kind, number
     examples, device = group(*(np.unique(column, return_inverse=True)[1] for column in owners))
     keys = zip(*(column[examples].tolist() for column in owners), strict=True)
-    is_parameter = np.fromiter((b'"parameters"' in text for text in texts), bool, len(texts))
+    is_parameter = np.zeros(len(rows), bool)
+    if trace.run.collector:  # only our recorder marks them
+        is_parameter[:] = [each == "parameters" for each in values_of("Category", texts)]
     time, failed = events.start[rows], trace.classify(lambda name: name == OUT_OF_MEMORY, rows) > 0
 
     order = np.lexsort((address, device))

@@ -1,12 +1,13 @@
 """Gives each outermost op its line and modules, and each backward node those of its forward op."""
 
 import functools
+import weakref
 
 import numpy as np
 
 from pprof_run.analysis.sources import frame_modules, frame_places
 from pprof_run.analysis.steps import BACKWARD
-from pprof_run.analysis.timeline import Timeline
+from pprof_run.analysis.timeline import Timeline, once_per_timeline
 from pprof_run.model.columns import NONE, Ints, follow, intern
 from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY, Kind
 
@@ -15,7 +16,8 @@ class Attribution:
     """Its columns are over `roots`, the nodes of the outermost ops."""
 
     def __init__(self, timeline: Timeline) -> None:
-        self._timeline = timeline
+        # The timeline holds this, and a cycle would keep each piece of a fold alive.
+        self._timeline: Timeline = weakref.proxy(timeline)
         trace, tree = timeline.trace, timeline.tree
         is_root = tree.is_op & (tree.count_above(tree.is_op) == 0)
         self.roots = np.flatnonzero(is_root)
@@ -43,11 +45,6 @@ class Attribution:
         return np.where(nodes < follow(self._timeline.tree.subtree_end[self.roots], last), last, NONE)
 
     @functools.cached_property
-    def has_stacks(self) -> bool:
-        events = self._timeline.events
-        return "stacks" in self._timeline.trace.run.detail or bool((events.kind == Kind.PYTHON_FRAME).any())
-
-    @functools.cached_property
     def lines(self) -> tuple[list[tuple[str | None, str | None]], Ints]:
         """The distinct places with their code, and each root's own."""
         trace = self._timeline.trace
@@ -64,3 +61,6 @@ class Attribution:
             return intern(frame_modules(self._timeline, self.rows))
         chains, chain = intern([*(stack.modules for stack in trace.stacks), ()])
         return chains, chain[trace.events.stack[self.rows]]
+
+
+attribution_of = once_per_timeline(Attribution)

@@ -8,7 +8,7 @@ import numpy as np
 from pprof_run.analysis.steps import LOADER
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.analysis.work import LONGEST_LAUNCH_DELAY_NS
-from pprof_run.model.columns import NONE, Ints, follow
+from pprof_run.model.columns import NONE, Ints, distinct, follow
 from pprof_run.model.kinds import Kind
 from pprof_run.model.rows import BreakdownRow
 from pprof_run.model.spans import Spans
@@ -83,7 +83,7 @@ def _claims(timeline: Timeline, device: int) -> Iterator[tuple[str, Spans]]:
     scopes = events.rows_of(Kind.SCOPE)
     loading = on_its_hosts(scopes[trace.is_named(LOADER, scopes)])
     yield "idle_data_ns", timeline.spans(loading)
-    launchers = np.unique(timeline.works_for[events.lane[work.call[items[work.launched[items]]]]])
+    launchers = distinct(timeline.works_for[events.lane[work.call[items[work.launched[items]]]]])
     yield (
         "idle_in_sync_ns",
         timeline.spans(blocking.rows[np.isin(timeline.works_for[events.lane[blocking.rows]], launchers)]),

@@ -57,7 +57,7 @@ def call_paths(timeline: Timeline, attribution: Attribution) -> list[CallPath]:
 def _python_frames(timeline: Timeline, attribution: Attribution) -> tuple[list[tuple[str, ...]], Ints]:
     """For each outermost op."""
     trace = timeline.trace
-    if not attribution.has_stacks:
+    if not trace.has_stacks:
         return [], np.full(len(attribution.rows), NONE)
     if any(stack.frames for stack in trace.stacks):
         return [tuple(shown_frames(stack)) for stack in trace.stacks], trace.events.stack[attribution.rows]

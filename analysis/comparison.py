@@ -170,7 +170,7 @@ def _notices(before: Summary, after: Summary, per_step: bool) -> Iterator[str]:
         if steps and (mean_ns := int(steps.durations[steps.steady].mean())) > _SKEWED * (
             steps.median_ns or 0
         ):
-            yield f"A few slow steps raise the mean {label} to {duration_text(mean_ns)}. The median does not show them."
+            yield f"Slow steps that the median hides raise the mean {label} to {duration_text(mean_ns)}."
     settings = [
         (each.run.collector, each.run.scopes, each.run.detail, each.run.devices_collected)
         for each in (before, after)

@@ -12,7 +12,7 @@ import numpy as np
 
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.analysis.work import LONGEST_LAUNCH_DELAY_NS
-from pprof_run.model.columns import NONE, Ints, follow, largest_by, latest_unordered
+from pprof_run.model.columns import NONE, Ints, follow, is_in, largest_by, latest_unordered
 from pprof_run.model.kinds import Kind
 
 _HANDOVER_NS = 10_000
@@ -60,7 +60,7 @@ class _Graph:
         edge = follow(source, largest_by(waits.target[waits.held], work.end[source], len(work)))
         on_device = np.where(follow(work.end, edge) > follow(work.end, on_device), edge, on_device)
         # A blocking copy's call outlasts the copy, and was ready for it from the start.
-        blocks = np.isin(work.call, self._calls)
+        blocks = is_in(work.call, self._calls)
         launched_at = np.where(blocks, work.issued, work.queued)
         by_host = work.launched & (launched_at >= follow(work.end, on_device))
         launcher = follow(timeline.works_for, follow(events.lane, work.call))

@@ -5,7 +5,7 @@ import numpy as np
 from pprof_run.analysis.critical_path import Path, Piece
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.model.calls import Call, call_of
-from pprof_run.model.columns import NONE, Ints, follow, latest_unordered
+from pprof_run.model.columns import NONE, Ints, distinct, follow, is_in, latest_unordered
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import parents, roots
 from pprof_run.model.text import count_of, duration_text
@@ -44,7 +44,7 @@ def path_notices(timeline: Timeline, path: Path) -> list[str]:
         )
     launches = timeline.work.call[timeline.work.launched]
     launches = launches[timeline.trace.pids(launches) == timeline.leading_pid]
-    if (threads := len(np.unique(timeline.works_for[timeline.events.lane[launches]]))) > 1:
+    if (threads := len(distinct(timeline.works_for[timeline.events.lane[launches]]))) > 1:
         notices.append(
             f"{threads} threads launch work, and the trace does not show them waiting for each other. "
             "The critical path counts such a wait as time between ops."
@@ -58,12 +58,10 @@ def _launches_without_work(timeline: Timeline) -> Ints:
     call = trace.classify(call_of, calls)
     # A runtime call may enclose the driver call that it makes, and the work names only one of the two.
     outermost = roots(parents(events.lane[calls], events.end[calls]))
-    has_work = np.isin(
-        events.correlation[calls], timeline.work.correlation[timeline.work.correlation != NONE]
-    )
+    has_work = is_in(events.correlation[calls], timeline.work.correlation[timeline.work.correlation != NONE])
     silent = np.flatnonzero(
         (call == Call.LAUNCH)
-        & ~np.isin(outermost, outermost[has_work & (events.durations(calls) > 0)])
+        & ~is_in(outermost, outermost[has_work & (events.durations(calls) > 0)])
         & ~has_work
     )
     launches = calls[silent]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pprof_run.model.columns import NONE, Ints, follow
+from pprof_run.model.columns import NONE, Ints, distinct, follow
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import Intervals, enclosing, parents
 from pprof_run.model.spans import Spans
@@ -27,14 +27,14 @@ def find_overhead(trace: Trace) -> Overhead:
     rows = events.rows_of(Kind.OVERHEAD)
     rows = rows[~trace.is_named(_THE_PROGRAMS, rows)]
     parts = [(np.empty(0, np.int64),) * 3]
-    for lane in np.unique(events.lane[rows]):
+    for lane in distinct(events.lane[rows]):
         spans = Spans.of(*events.intervals(rows[events.lane[rows] == lane])[1:])
         of_rank = np.array([process.rank == processes[lane].rank for process in processes])
-        launching = np.isin(events.lane, np.unique(events.lane[events.kind == Kind.RUNTIME_CALL]))
+        launching = np.isin(events.lane, distinct(events.lane[events.kind == Kind.RUNTIME_CALL]))
         calls = np.flatnonzero(events.is_any((Kind.RUNTIME_CALL, Kind.OP)) & launching & of_rank[events.lane])
         intervals = events.intervals(calls)
         parent, best = parents(intervals.lane, intervals.end), np.full(len(spans.start), NONE)
-        for thread in np.unique(intervals.lane):
+        for thread in distinct(intervals.lane):
             found = follow(calls, enclosing(intervals, parent, Intervals(np.full(len(best), thread), *spans)))
             is_tighter = (best == NONE) | (events.durations(found) < events.durations(best))
             best = np.where((found != NONE) & is_tighter, found, best)

@@ -95,6 +95,8 @@ def backend_rows(ops: Sequence[RangeRow]) -> list[KernelRow]:
 
 
 def _backends(timeline: Timeline) -> tuple[list[str | None], Ints]:
+    if not timeline.trace.has_argument_like(b'"Backend"'):
+        return [None], np.zeros(len(timeline.tree.rows), np.int32)
     arguments = timeline.trace.arguments
     having = [at for at, text in enumerate(arguments) if b'"Backend"' in text]
     names, name = intern([None, *map(str, values_of("Backend", [arguments[at] for at in having]))])

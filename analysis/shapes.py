@@ -13,12 +13,13 @@ from pprof_run.model.rows import ShapeRow
 
 def shape_rows(timeline: Timeline) -> list[ShapeRow] | None:
     """None if no shapes were recorded."""
-    trace, tree = timeline.trace, timeline.tree
+    trace = timeline.trace
+    if not trace.has_argument_like(b'"Input '):
+        return [] if "shapes" in trace.run.detail else None
+    tree = timeline.tree
     nodes = np.flatnonzero(tree.is_op & ~timeline.compiling & (trace.events.arguments[tree.rows] != NONE))
     positions, position = np.unique(trace.events.arguments[tree.rows[nodes]], return_inverse=True)
     objects = list(map(trace.arguments.__getitem__, positions.tolist()))
-    if not any(b'"Input ' in text for text in objects):
-        return [] if "shapes" in trace.run.detail else None
     inputs, given = intern(texts_of(("Input Dims", "Input dims", "Input type", "Concrete Inputs"), objects))
     name = trace.events.name[tree.rows[nodes]]
     examples, groups = group(name, given[position])

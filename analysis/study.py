@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 
-from pprof_run.analysis.allocations import Allocations, find_allocations
-from pprof_run.analysis.attribution import Attribution
+from pprof_run.analysis.allocations import Allocations, allocations_of
+from pprof_run.analysis.attribution import attribution_of
 from pprof_run.analysis.call_tree import CallPath, call_paths
 from pprof_run.analysis.critical_path import Path, find_critical_path
 from pprof_run.analysis.selection import STEADY, only_steps, untraced_ns, with_the_steps_own_time
@@ -23,21 +23,17 @@ class Study:
     def critical_path(self) -> Path | None:
         return find_critical_path(self.timeline) if self.timeline.trace.run.devices_collected else None
 
-    @functools.cached_property
-    def attribution(self) -> Attribution:
-        return Attribution(self.timeline)
-
-    @functools.cached_property
+    @property
     def allocations(self) -> Allocations:
-        return find_allocations(self.timeline, self.attribution)
+        return allocations_of(self.timeline)
 
     @functools.cached_property
     def call_paths(self) -> list[CallPath]:
-        return call_paths(self.timeline, self.attribution)
+        return call_paths(self.timeline, attribution_of(self.timeline))
 
     @functools.cached_property
     def summary(self) -> Summary:
-        summary = summarize(self.timeline, self.attribution, self.allocations, self.critical_path)
+        summary = summarize(self.timeline, self.critical_path)
         if self._steps == STEADY:
             return dataclasses.replace(summary, untraced_ns=untraced_ns(self.timeline))
         return summary if self._steps is None else with_the_steps_own_time(summary, self._whole, self._steps)

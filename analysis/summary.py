@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from pprof_run.analysis import devices, places, ranges, syncs
-from pprof_run.analysis.allocations import Allocations
-from pprof_run.analysis.attribution import Attribution
+from pprof_run.analysis.allocations import allocations_of
+from pprof_run.analysis.attribution import attribution_of
 from pprof_run.analysis.breakdown import breakdown_rows
 from pprof_run.analysis.copies import copy_rows
 from pprof_run.analysis.coverage import coverage_notices, coverage_of
@@ -53,11 +53,9 @@ class Summary(Totals):
     critical_path: rows.CriticalPath | None = None
 
 
-def summarize(
-    timeline: Timeline, attribution: Attribution, allocations: Allocations, path: Path | None
-) -> Summary:
+def summarize(timeline: Timeline, path: Path | None) -> Summary:
     trace, run, (start_ns, end_ns) = timeline.trace, timeline.trace.run, timeline.extent
-    totals = trace.totals or totals_of(timeline, attribution)
+    totals = trace.totals or totals_of(timeline)
     ranks, coverage = rank_rows(timeline, totals.waits), coverage_of(timeline)
     summary = Summary(
         **vars(totals),
@@ -79,15 +77,14 @@ def summarize(
         backends=None if totals.ops is None else ranges.backend_rows(totals.ops),
     )
     if run.ops_collected:
-        summary = replace(
-            summary,
-            shapes=shape_rows(timeline),
-            lines=places.line_rows(timeline, attribution) if attribution.has_stacks else None,
-            modules=places.module_rows(timeline, attribution) if attribution.has_stacks else None,
-        )
-    if len(allocations.time) or "memory" in run.detail:
+        summary = replace(summary, shapes=shape_rows(timeline))
+    if run.ops_collected and trace.has_stacks:
+        attribution = attribution_of(timeline)
+        lines, modules = places.line_rows(timeline, attribution), places.module_rows(timeline, attribution)
+        summary = replace(summary, lines=lines, modules=modules)
+    if len((allocations := allocations_of(timeline)).time) or "memory" in run.detail:
         memory = with_peaks(
-            memory_rows(timeline, attribution, allocations),
+            memory_rows(timeline, attribution_of(timeline), allocations),
             totals.memory_peaks,
             {row.pid: row.rank for row in summary.processes},
         )

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from pprof_run.analysis import devices, ranges, syncs
-from pprof_run.analysis.allocations import find_allocations
-from pprof_run.analysis.attribution import Attribution
+from pprof_run.analysis.allocations import allocations_of
+from pprof_run.analysis.attribution import attribution_of
 from pprof_run.analysis.compilation import find_compilation
 from pprof_run.analysis.memory import peak_rows
 from pprof_run.analysis.timeline import Timeline
@@ -15,14 +15,12 @@ from pprof_run.model.kinds import Kind
 from pprof_run.model.totals import Totals
 
 
-def totals_of(timeline: Timeline, attribution: Attribution | None = None) -> Totals:
-    trace, attribution = timeline.trace, attribution or Attribution(timeline)
+def totals_of(timeline: Timeline) -> Totals:
+    trace, attribution = timeline.trace, attribution_of(timeline)
     totals = Totals(
         events=int(np.count_nonzero((trace.events.kind != Kind.PAUSE) & ~timeline.ends_later)),
         waits=wait_rows(timeline),
-        memory_peaks=peak_rows(find_allocations(timeline, attribution))
-        if "memory" in trace.run.detail
-        else [],
+        memory_peaks=peak_rows(allocations_of(timeline)) if "memory" in trace.run.detail else [],
     )
     if trace.run.ops_collected:
         ops, scopes = ranges.range_rows(timeline, attribution, np.ones(len(timeline.tree.rows), bool))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pprof_run.analysis.steps import LOADER
-from pprof_run.analysis.timeline import Timeline
+from pprof_run.analysis.timeline import Timeline, once_per_timeline
 from pprof_run.model.columns import NONE, Ints
 from pprof_run.model.kinds import COLLECTION_CATEGORY, Kind
 from pprof_run.model.rows import WaitRow
@@ -25,6 +25,7 @@ class Waits(NamedTuple):
     in_collectives: Spans
 
 
+@once_per_timeline
 def waits_of(timeline: Timeline) -> dict[int, Waits]:
     """By pid."""
     trace, events = timeline.trace, timeline.events

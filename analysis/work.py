@@ -6,7 +6,18 @@ import numpy as np
 
 from pprof_run.analysis.host_tree import HostTree
 from pprof_run.analysis.kernel_classes import CLASSES, COLLECTIVE, class_of
-from pprof_run.model.columns import NONE, Ints, Mask, follow, intern, latest, latest_unordered, look_up, runs
+from pprof_run.model.columns import (
+    NONE,
+    Ints,
+    Mask,
+    distinct,
+    follow,
+    intern,
+    latest,
+    latest_unordered,
+    look_up,
+    runs,
+)
 from pprof_run.model.kinds import WORK, Kind
 from pprof_run.model.spans import Spans
 from pprof_run.model.trace import Events, Trace
@@ -41,7 +52,7 @@ class Work:
             [(process.rank, process.device, process.backend) for process in processes]
         )
         self.device = self.device_of_lane[self.lane]
-        self.devices = {int(at): keys[at] for at in np.unique(self.device)}
+        self.devices = {int(at): keys[at] for at in distinct(self.device)}
         self.devices = dict(sorted(self.devices.items(), key=lambda item: (item[1][0] or 0, item[1][1] or 0)))
 
     def __len__(self) -> int:
@@ -91,7 +102,7 @@ class Work:
     def hosts(self) -> dict[int, list[int]]:
         """For each device, the pids that launch work on it."""
         return {
-            device: np.unique(self._trace.pids(self.call[items[self.launched[items]]])).tolist()
+            device: distinct(self._trace.pids(self.call[items[self.launched[items]]])).tolist()
             for device, items in self.items_of_device.items()
         }
 
@@ -123,7 +134,7 @@ class Work:
     def stream_lanes(self, near_lanes: Ints, streams: Ints) -> Ints:
         """The lanes of numbered streams: on the device of `near_lanes`, else on another of the same rank."""
         lanes, processes = self._trace.lanes, self._trace.process_of_lanes()
-        working = np.unique(self.lane).tolist()
+        working = distinct(self.lane).tolist()
         on_device = {(lanes[at].pid, lanes[at].tid): at for at in working}
         of_rank = {(processes[at].rank, lanes[at].tid): at for at in working}
         pairs, positions = intern(zip(near_lanes.tolist(), streams.tolist(), strict=True))

@@ -1,7 +1,7 @@
 """The Chrome trace, in torch.profiler's vocabulary. It is formatted a column at a time."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import msgspec
@@ -15,15 +15,18 @@ from pprof_run.exporters.chrome_counters import counters
 from pprof_run.exporters.chrome_marks import marked_trace, with_steps
 from pprof_run.exporters.chrome_stacks import with_frames
 from pprof_run.exporters.chrome_tracks import assign_tracks
+from pprof_run.exporters.json_columns import Number, interleaved, same_shaped
 from pprof_run.exporters.report import Report
 from pprof_run.model import embedded
-from pprof_run.model.columns import NONE, Ints, group
+from pprof_run.model.columns import NONE, Ints, group, runs, stable_order
 from pprof_run.model.kinds import WORK, Kind, current_category
-from pprof_run.model.trace import Trace
+from pprof_run.model.trace import SEQUENCE_BITS, Trace
 
 extension = ".json"
 
-_BATCH = 1 << 15
+_BATCH = 1 << 18
+_LEAST_TOGETHER = 200
+_Bytes = bytes | memoryview
 _Texts = NDArray[np.object_]
 
 
@@ -38,12 +41,16 @@ class _Writer:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._tracks, self._track, self._titles = assign_tracks(trace)
+        self._arguments = _texts([*trace.arguments, b""])
+        # Of two events with the same times, only their order in the file says which is the outer.
+        is_tie = (np.diff(trace.events.start) == 0) & (np.diff(trace.events.end) == 0)
+        self._is_twin = np.append(is_tie, False) | np.append(False, is_tie)
         # Times near zero keep their nanoseconds in any reader's floats.
         starts = [trace.events.start.min()] if len(trace.events) else []
         first = int(min([*starts, *(each.time_ns[0] for each in trace.systems if each.time_ns)], default=0))
         self._base_ns = first - first % 1000
 
-    def pieces(self, allocations: Allocations) -> Iterator[bytes]:
+    def pieces(self, allocations: Allocations) -> Iterator[_Bytes]:
         trace = self._trace
         ranks = {process.rank for process in trace.processes if process.is_program} - {None}
         header = {
@@ -66,9 +73,8 @@ class _Writer:
         }
         yield msgspec.json.encode(header)[:-1] + b',\n"traceEvents":[\n'
         yield b",\n".join(map(orjson.dumps, self._labels()))
-        is_instant = trace.events.kind == Kind.INSTANT
-        yield from self._events(np.flatnonzero(~is_instant), instants=False)
-        yield from self._events(np.flatnonzero(is_instant), instants=True)
+        for at in range(0, len(trace.events), _BATCH):
+            yield from self._events(np.arange(at, min(at + _BATCH, len(trace.events))))
         yield from self._flows()
         yield from counters(trace, allocations, self._base_ns)
         yield b"\n]}\n"
@@ -88,34 +94,90 @@ class _Writer:
             yield label("thread_name", track.lane.pid, track.tid, name=title)
             yield label("thread_sort_index", track.lane.pid, track.tid, sort_index=position)
 
-    def _events(self, rows: Ints, instants: bool) -> Iterator[bytes]:
-        events, strings = self._trace.events, self._trace.strings
-        examples, groups = group(events.name[rows], events.category[rows], self._track[rows])
-        heads = _texts(
-            self._head(
-                row,
-                **({"ph": "i", "s": "t"} if instants else {"ph": "X"}),
-                cat=current_category(strings[events.category[row]], Kind(events.kind[row])),
-                name=strings[events.name[row]],
-            )
-            for row in rows[examples]
+    def _events(self, rows: Ints) -> Iterator[_Bytes]:
+        events = self._trace.events
+        has_sequence = events.sequence[rows].clip(max=0)
+        examples, groups = group(
+            *(each[rows] for each in (events.name, events.category, self._track, events.stack)),
+            has_sequence,
+            (events.kind[rows] == Kind.INSTANT).astype(np.int8),
         )
-        stacks = _texts([*(b',"sf":%d' % at for at in range(len(self._trace.stacks))), b""])
-        arguments = _texts([*self._trace.arguments, b""])
-        for at in range(0, len(rows), _BATCH):
-            batch, head = rows[at : at + _BATCH], heads[groups[at : at + _BATCH]]
-            columns: list[bytes | Sequence[bytes]] = [head.tolist(), self._times(events.start[batch])]
-            if not instants:
-                columns += [b',"dur":', _numbers(events.durations(batch) / 1000)]
-            if (events.stack[batch] != NONE).any():
-                columns.append(stacks[events.stack[batch]].tolist())
-            position = events.arguments[batch]
-            if (position != NONE).any():
-                keys = _texts([b',"args":', b""])[(position == NONE).astype(np.int8)]
-                columns += [keys.tolist(), arguments[position].tolist()]
-            yield _interleave(len(batch), *columns, b"}")
+        heads = _texts(self._event_head(row) for row in rows[examples])
+        # Most of a large trace is the same few ops again and again. Those go together, out of order.
+        is_common = (np.bincount(groups)[groups] >= _LEAST_TOGETHER) & (events.arguments[rows] == NONE)
+        if (is_common := is_common & ~self._is_twin[rows]).any():
+            common, own_groups = rows[is_common], groups[is_common]
+            order = stable_order(own_groups)
+            for stretch in runs(own_groups[order]):
+                together = common[order[stretch]]
+                head = heads[own_groups[order[stretch.start]]]
+                yield same_shaped(len(together), [head, *self._event_fields(together)]).data
+            rows, groups = rows[~is_common], groups[~is_common]
+        is_instant = events.kind[rows] == Kind.INSTANT
+        for batch in (np.flatnonzero(~is_instant), np.flatnonzero(is_instant)):
+            if len(batch):
+                parts = [
+                    heads[groups[batch]].tolist(),
+                    *self._times_of(rows[batch]),
+                    self._endings(rows[batch]),
+                ]
+                yield interleaved(len(batch), parts)
 
-    def _flows(self) -> Iterator[bytes]:
+    def _event_head(self, row: int) -> bytes:
+        events, strings = self._trace.events, self._trace.strings
+        kind = Kind(events.kind[row])
+        fields = {"ph": "i", "s": "t"} if kind == Kind.INSTANT else {"ph": "X"}
+        fields |= {
+            "cat": current_category(strings[events.category[row]], kind),
+            "name": strings[events.name[row]],
+        }
+        return self._head(
+            row, fields if events.stack[row] == NONE else {**fields, "sf": int(events.stack[row])}
+        )
+
+    def _times_of(self, rows: Ints) -> list[bytes | Number]:
+        """All are instants, or none is."""
+        events = self._trace.events
+        start = Number(events.start[rows] - self._base_ns, in_thousandths=True)
+        return (
+            [start]
+            if events.kind[rows[0]] == Kind.INSTANT
+            else [start, b',"dur":', Number(events.durations(rows), True)]
+        )
+
+    def _event_fields(self, rows: Ints) -> list[bytes | Number]:
+        """For events of one group, with no other arguments."""
+        sequence = self._trace.events.sequence[rows]
+        if sequence[0] == NONE:
+            return [*self._times_of(rows), b"}"]
+        thread, number = np.divmod(sequence, 1 << SEQUENCE_BITS)
+        return [
+            *self._times_of(rows),
+            b',"args":{"Sequence number":',
+            Number(number),
+            b',"Fwd thread id":',
+            Number(thread),
+            b"}}",
+        ]
+
+    def _endings(self, rows: Ints) -> list[bytes]:
+        events, arguments = self._trace.events, self._arguments[self._trace.events.arguments[rows]]
+        numbered = np.flatnonzero(events.sequence[rows] != NONE)
+        threads, numbers = np.divmod(events.sequence[rows[numbered]], 1 << SEQUENCE_BITS)
+        texts = map(
+            b'"Sequence number":%d,"Fwd thread id":%d}'.__mod__,
+            zip(numbers.tolist(), threads.tolist(), strict=True),
+        )
+        arguments[numbered] = _texts(
+            own[:-1] + b"," if len(own) > 2 else b"{" for own in arguments[numbered]
+        ) + _texts(texts)
+        has_any = (events.arguments[rows] != NONE) | (events.sequence[rows] != NONE)
+        endings: list[bytes] = (
+            _texts([b"", b',"args":'])[has_any.astype(np.int8)] + arguments + b"}"
+        ).tolist()
+        return endings
+
+    def _flows(self) -> Iterator[_Bytes]:
         events, flows = self._trace.events, self._trace.flows
         work = events.rows_of(*WORK)
         call = calls_behind(events, work)
@@ -129,37 +191,20 @@ class _Writer:
 
         names = [*self._trace.strings, "ac2g"]
         for rows, fields in ((source, {"ph": "s"}), (target, {"ph": "f", "bp": "e"})):
-            examples, groups = group(category, self._track[rows])
-            heads = _texts(
-                self._head(rows[at], **fields, cat=names[category[at]], name=names[category[at]])
-                for at in examples
-            )
-            for at in range(0, len(rows), _BATCH):
-                batch = slice(at, at + _BATCH)
-                times = self._times(events.start[rows[batch]])
-                yield _interleave(
-                    len(times), heads[groups[batch]].tolist(), times, b',"id":', _numbers(ids[batch]), b"}"
-                )
+            groups = group(category, self._track[rows])[1]
+            order = stable_order(groups)
+            for stretch in runs(groups[order]):
+                name = names[category[order[stretch.start]]]
+                head = self._head(rows[order[stretch.start]], {**fields, "cat": name, "name": name})
+                for at in range(stretch.start, stretch.stop, _BATCH):
+                    batch = order[at : min(at + _BATCH, stretch.stop)]
+                    time = Number(events.start[rows[batch]] - self._base_ns, in_thousandths=True)
+                    yield same_shaped(len(batch), [head, time, b',"id":', Number(ids[batch]), b"}"]).data
 
-    def _head(self, row: int, **fields: str) -> bytes:
+    def _head(self, row: int, fields: Mapping[str, object]) -> bytes:
         track = self._tracks[self._track[row]]
         return b",\n" + orjson.dumps({**fields, "pid": track.lane.pid, "tid": track.tid})[:-1] + b',"ts":'
-
-    def _times(self, ns: Ints) -> list[bytes]:
-        return _numbers((ns - self._base_ns) / 1000)
 
 
 def _texts(values: Iterator[bytes] | Sequence[bytes]) -> _Texts:
     return np.fromiter(values, object)
-
-
-def _numbers(values: NDArray[Any]) -> list[bytes]:
-    return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
-
-
-def _interleave(count: int, *columns: bytes | Sequence[bytes]) -> bytes:
-    parts = [column if isinstance(column, bytes) else b"" for column in columns] * count
-    for position, column in enumerate(columns):
-        if not isinstance(column, bytes):
-            parts[position :: len(columns)] = column
-    return b"".join(parts)

@@ -102,3 +102,17 @@ def expand(first: Ints, stop: Ints) -> tuple[Ints, Ints]:
     counts = (stop - first).clip(min=0)
     source = np.repeat(np.arange(len(counts)), counts)
     return np.arange(len(source)) - (np.cumsum(counts) - counts - first)[source], source
+
+
+def distinct(values: Ints) -> Ints:
+    """In order. `np.unique` hashes, which is several times slower."""
+    ordered = np.sort(values)
+    return ordered.compress(np.diff(ordered, prepend=ordered[:1] - 1) != 0)
+
+
+def is_in(values: Ints, members: Ints) -> Mask:
+    """As `np.isin`, which hashes too unless the members are close together."""
+    ordered = np.sort(members)
+    position = ordered.searchsorted(values)
+    found: Mask = np.append(ordered, 0)[position] == values
+    return found & (position < len(ordered))

@@ -1,7 +1,13 @@
 """What an event is, whatever its category is called in a given file."""
 
+import functools
 import re
+from collections.abc import Iterable
 from enum import IntEnum
+
+import numpy as np
+
+from pprof_run.model.columns import Ints, Mask
 
 
 class Kind(IntEnum):
@@ -70,6 +76,15 @@ PAGEABLE_COPY = re.compile(r".*Pageable")
 _MTIA_KINDS = {"event_wait": Kind.DEVICE_WAIT, "event_record": Kind.DEVICE_WAIT, "dma_request": Kind.COPY}
 
 
+def among(kinds: Ints, wanted: Iterable[Kind]) -> Mask:
+    """Comparing bytes is many times faster than looking each up."""
+    found = np.zeros(len(kinds), bool)
+    for kind in wanted:
+        found |= kinds == int(kind)
+    return found
+
+
+@functools.lru_cache(maxsize=8192)
 def kind_of(category: str, name: str) -> Kind:
     category = _RENAMED_SINCE_2021.get(category, category)
     if category.endswith(("_runtime", "_driver")):

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order
-from pprof_run.model.kinds import Kind
+from pprof_run.model.kinds import Kind, among
 from pprof_run.model.nesting import Intervals
 from pprof_run.model.rows import Finding
 from pprof_run.model.run import Lane, Process, Run, Stack
@@ -22,6 +22,7 @@ from pprof_run.model.steps import CountedSteps
 from pprof_run.model.system import System
 from pprof_run.model.totals import Totals
 
+SEQUENCE_BITS = 44
 _ALL = slice(None)
 _DTYPES = {
     "start": np.int64,
@@ -33,6 +34,7 @@ _DTYPES = {
     "correlation": np.int64,
     "arguments": np.int32,
     "stack": np.int32,
+    "sequence": np.int64,
 }
 
 
@@ -47,6 +49,9 @@ class Events:
     correlation: Ints  # shared by a runtime call and what it started; unique across the trace, or NONE
     arguments: Ints  # into Trace.arguments, or NONE
     stack: Ints  # into Trace.stacks, or NONE
+    # Autograd's number and, above SEQUENCE_BITS, a backward node's forward thread. Or NONE: a trace that is
+    # read from a file has these among its arguments.
+    sequence: Ints
 
     @classmethod
     def of(cls, count: int, **columns: ArrayLike) -> Events:
@@ -80,9 +85,7 @@ class Events:
         return self.end[rows] - self.start[rows]
 
     def is_any(self, kinds: Iterable[Kind]) -> Mask:
-        wanted = np.zeros(len(Kind), bool)
-        wanted[list(kinds)] = True
-        return wanted[self.kind]
+        return among(self.kind, kinds)
 
     def rows_of(self, *kinds: Kind) -> Ints:
         return np.flatnonzero(self.is_any(kinds))
@@ -184,11 +187,20 @@ class Trace:
         """The value that each of these events has for an argument, or None."""
         return values_of(key, self.argument_texts(rows))
 
+    def has_argument_like(self, text: bytes) -> bool:
+        batches = (self.arguments[at : at + 4096] for at in range(0, len(self.arguments), 4096))
+        return any(text in b"".join(batch) for batch in batches)
+
     def argument_texts(self, rows: Ints) -> list[bytes]:
-        return [self.arguments[at] if at != NONE else b"{}" for at in self.events.arguments[rows].tolist()]
+        return list(map([*self.arguments, b"{}"].__getitem__, self.events.arguments[rows].tolist()))
 
     def debug_handles(self, rows: Ints) -> list[int]:
         return [NONE if handle is None else handle for handle in self.argument("Debug handle", rows)]
+
+    @property
+    def has_stacks(self) -> bool:
+        """For every outermost op, not only for a sample."""
+        return "stacks" in self.run.detail or bool(self.events.is_any([Kind.PYTHON_FRAME]).any())
 
     def pids(self, rows: Ints) -> Ints:
         return np.array([lane.pid for lane in self.lanes], np.int64)[self.events.lane[rows]]

@@ -75,7 +75,7 @@ def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
     )
     flow_ends = np.flatnonzero(_having(entries, lambda key: key.ph in ("s", "f")))
     entries = entries._replace(**{name: getattr(entries, name)[flow_ends] for name in Entries._fields[3:]})
-    events, absurd = (events, []) if ours and ours.run.collector else without_absurd_times(events, base_ns)
+    events, absurd = (events, []) if ours else without_absurd_times(events, base_ns)
 
     trace = Trace(
         events=events.take(events.end >= events.start) if (events.end < events.start).any() else events,

@@ -8,7 +8,7 @@ from pprof_run.model.nesting import subtree_ends
 from pprof_run.model.text import count_of
 from pprof_run.model.trace import Events, Trace
 
-_SECOND_NS = 10**9
+_MILLISECOND_NS, _SECOND_NS = 10**6, 10**9
 _HOUR_NS, _YEAR_NS = 3600 * _SECOND_NS, 365 * 86400 * _SECOND_NS
 _MOST_COVERED = 32  # a stream runs one thing at a time, give or take a short overlap
 
@@ -43,9 +43,8 @@ def without_absurd_times(events: Events, base_ns: int) -> tuple[Events, list[str
         calls = events.rows_of(Kind.RUNTIME_CALL) if on_device.any() else np.empty(0, np.int64)
         is_far = (is_zero & (first - base_ns > _HOUR_NS)) | (np.abs(start - middle) > _YEAR_NS)
         launch = look_up(events.correlation[calls], start[calls] - base_ns, events.correlation[on_device])
-        is_far[on_device] |= (launch > 0) | (
-            first - base_ns > max(int(others.max()) - first, _SECOND_NS // 1000)
-        )
+        is_alone = first - base_ns > max(int(others.max()) - first, _MILLISECOND_NS)
+        is_far[on_device] |= (launch > _MILLISECOND_NS) | is_alone
     is_far |= events.end - start > _YEAR_NS
     counts = {"a negative duration": is_backwards, "a time far from all the others": is_far & ~is_backwards}
     notices = [

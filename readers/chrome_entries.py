@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +13,7 @@ import numpy as np
 from pprof_run.model.arguments import as_ids
 from pprof_run.model.calls import OP_CHAIN, SOURCE_CODE, SOURCE_LINE
 from pprof_run.model.columns import NONE, Ints, Mask, intern
-from pprof_run.model.kinds import HOST_RANGES, ON_DEVICE, STREAM_WAIT_CATEGORY, Kind, kind_of
+from pprof_run.model.kinds import HOST_RANGES, ON_DEVICE, STREAM_WAIT_CATEGORY, Kind, among, kind_of
 from pprof_run.readers.chrome_limits import check_nesting
 
 Id = int | str
@@ -62,7 +62,7 @@ class Entries(NamedTuple):
 _COLUMNS = Entries._fields[3:]
 
 
-class _Links(msgspec.Struct, gc=False):
+class _Links(msgspec.Struct, gc=False, frozen=True):
     correlation: Any = NONE
     device: Any = NONE
 
@@ -74,6 +74,7 @@ _Needed = msgspec.defstruct(
     bases=(_Links,),
     rename=_FIELDS,
     omit_defaults=True,
+    frozen=True,
     gc=False,
 )
 
@@ -98,12 +99,12 @@ class _ExactTime(msgspec.Struct, gc=False):
     ts: Decimal = Decimal(0)
 
 
-_NO_ARGUMENTS = _Needed()
-_LeanEvent = msgspec.defstruct("_LeanEvent", [("args", _Needed, None)], bases=(_Event,), gc=False)
+_LeanEvent = msgspec.defstruct("_LeanEvent", [("args", _Needed, _Needed())], bases=(_Event,), gc=False)
 _DECODERS: dict[bool, msgspec.json.Decoder[list[Any]]] = {
     False: msgspec.json.Decoder(list[_WholeEvent], strict=False),
     True: msgspec.json.Decoder(list[_LeanEvent], strict=False),  # type: ignore[valid-type]
 }
+_RAW_VALUES = msgspec.json.Decoder(list[msgspec.Raw])
 _KEY = attrgetter(*Key._fields)
 
 
@@ -112,7 +113,10 @@ def decode_entries(text: bytes, lean: bool) -> Entries | None:
 
     With `lean`, only the arguments that a summary reads are kept.
     """
-    listed = b"[%b]" % text.rstrip(b", \t\r\n")
+    last = text.rfind(b"}") + 1
+    if text[last:].strip(b", \t\r\n"):
+        return None
+    listed = b"".join((b"[", memoryview(text)[:last], b"]"))
     try:
         if not listed.isascii():
             listed.decode()  # raw arguments are not checked otherwise
@@ -154,15 +158,14 @@ def _to_columns(text: bytes, events: list[Any], lean: bool) -> Entries:
     if start.dtype.kind == "f" and (np.abs(start) >= _EXACT_IN_A_FLOAT_US).any():
         exact = _chosen(msgspec.json.decode(text, type=list[_ExactTime]), is_kept)
         start = np.array([each.ts if each.ts.is_finite() else _LATEST_US for each in exact], object)
-    is_linked = np.isin(kind, (Kind.RUNTIME_CALL, *ON_DEVICE))
+    is_linked = among(kind, (Kind.RUNTIME_CALL, *ON_DEVICE))
     values = list(map(attrgetter("args"), events))
-    arguments, argument, links = (_needed_arguments if lean else _all_arguments)(
-        text, values, kind, is_linked
-    )
+    arguments, argument, links = (_needed_arguments if lean else _all_arguments)(values, kind, is_linked)
     correlation, device = np.full(len(key), NONE), np.full(len(key), NONE, np.int32)
     correlation[is_linked] = as_ids(list(map(attrgetter("correlation"), links)))
     device[is_linked] = as_ids(list(map(attrgetter("device"), links))).clip(max=2**31 - 1)
-    stack = as_ids(list(map(attrgetter("sf"), events))) if b'"sf"' in text else np.full(len(key), NONE)
+    stacks = list(map(attrgetter("sf"), events))
+    stack = np.full(len(key), NONE) if stacks.count(NONE) == len(stacks) else as_ids(stacks)
     return Entries(
         keys,
         arguments,
@@ -181,14 +184,10 @@ def _chosen(values: list[Any], which: Mask) -> list[Any]:
     return values if which.all() else list(itertools.compress(values, which.tolist()))
 
 
-def _all_arguments(
-    text: bytes, values: list[Any], kind: Ints, is_linked: Mask
-) -> tuple[list[bytes], Ints, Sequence[Any]]:
+def _all_arguments(values: list[Any], kind: Ints, is_linked: Mask) -> tuple[list[bytes], Ints, Sequence[Any]]:
     joined = b"[%b]" % b",".join(values)
-    compact = list(
-        map(bytes, msgspec.json.decode(msgspec.json.format(joined, indent=-1), type=list[msgspec.Raw]))
-    )
-    if not all(each.startswith(b"{") for each in compact):
+    compact = list(map(bytes, _RAW_VALUES.decode(msgspec.json.format(joined, indent=-1))))
+    if not set(map(itemgetter(0), compact)) <= {ord("{")}:
         raise msgspec.ValidationError("arguments that are no object")
     links = msgspec.json.decode(b"[%b]" % b",".join(_chosen(compact, is_linked)), type=list[_Links])
     is_present = np.fromiter(map(len, compact), np.int64, len(compact)) > len(b"{}")
@@ -198,24 +197,20 @@ def _all_arguments(
 
 
 def _needed_arguments(
-    text: bytes, values: list[Any], kind: Ints, is_linked: Mask
+    values: list[Any], kind: Ints, is_linked: Mask
 ) -> tuple[list[bytes], Ints, Sequence[Any]]:
-    having = [
-        kinds
-        for kinds, keys in _SUMMARY_NEEDS.items()
-        if len(kinds) == 1 or any(f'"{key}"'.encode() in text for key in keys)
-    ]
-    is_wanted = np.isin(kind, list(itertools.chain(*having)))
-    if b'"Source ' not in text and b'"Op chain"' not in text:
-        is_wanted &= kind != Kind.RUNTIME_CALL
-    wanted = [each or _NO_ARGUMENTS for each in _chosen(values, is_wanted)]
-    lines = msgspec.json.decode(
-        msgspec.json.format(msgspec.json.encode(wanted), indent=-1), type=list[msgspec.Raw]
-    )
+    arguments: list[bytes] = []
     argument = np.full(len(kind), NONE, np.int32)
-    arguments, argument[is_wanted] = intern(map(bytes, lines))
+    objects = np.fromiter(values, object, len(values))
+    for kinds, keys in _SUMMARY_NEEDS.items():
+        rows = np.flatnonzero(among(kind, kinds))
+        text = msgspec.json.encode(objects[rows].tolist())
+        if any(key.encode() in text for key in keys):
+            own, position = intern(map(bytes, _RAW_VALUES.decode(text)))
+            argument[rows] = position + len(arguments)
+            arguments += own
     check_nesting(arguments)
-    return arguments, argument, [each or _NO_ARGUMENTS for each in _chosen(values, is_linked)]
+    return arguments, argument, objects[is_linked].tolist()
 
 
 def _nanoseconds(microseconds: Any) -> Ints:

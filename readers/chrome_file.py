@@ -114,7 +114,7 @@ def _chunks(path: Path) -> Iterator[bytes]:
     # Without its name, xopen goes by the content: browsers unpack a download and keep its `.gz`.
     source = sys.stdin.fileno() if path == STANDARD_INPUT else path
     with open(source, "rb", closefd=path != STANDARD_INPUT) as raw:
-        raw.raw.name = 0  # type: ignore[misc]
+        raw.raw.name = 0  # type: ignore[attr-defined]
         with xopen(raw, "rb", threads=0) as file:
             pieces: list[bytes] = []
             with contextlib.suppress(EOFError):  # it is then like any file that is cut short

@@ -1,4 +1,4 @@
-"""The most that a trace may hold in one place. Real ones nest 6 deep, and their largest event is under 1 MB."""
+"""The most that a trace may hold in one place, far above what real ones do."""
 
 import re
 from collections.abc import Sequence

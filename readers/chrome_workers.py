@@ -9,7 +9,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 
 from pprof_run.readers.chrome_entries import Entries, decode_entries
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 1 << 20
 _SLOT_BYTES = 2 * BLOCK_BYTES
 _BLOCKS_ALONE = 4  # a small file is done before workers could start
 _slots: list[mmap.mmap] = []  # in a worker. A pipe would copy each block three times

@@ -11,19 +11,20 @@ from pprof_run.model.columns import NONE, Ints, group, look_up
 from pprof_run.model.frames import users_place
 from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY
 from pprof_run.model.run import Stack
-from pprof_run.model.trace import Flows, Trace
+from pprof_run.model.trace import SEQUENCE_BITS, Flows, Trace
 from pprof_run.readers.chunks import Tag
 from pprof_run.readers.streams import Notes, Streams
 
 _LONGEST_CODE = 200
-_SEQUENCE_BITS = 44
 _ENGINE = re.compile("autograd::engine::")  # its range around each node carries the number too
 
 
 def with_details(trace: Trace, streams: Streams, keep_frames: bool) -> Trace:
     """`trace` is still in the order of the streams."""
     forward, backward = streams.notes(Tag.FORWARD), streams.notes(Tag.BACKWARD)
-    arguments, position = _arguments(streams, forward, backward, len(trace.events))
+    arguments, position = _arguments(streams, len(trace.events))
+    sequence = np.full(len(trace.events), NONE)
+    sequence[forward.event], sequence[backward.event] = forward.ticks[0], _node_keys(backward)
     notes = streams.notes(Tag.STACK)
     frames, modules = notes.text[0], notes.value[0] + notes.first_text
     examples, groups = group(frames, modules)
@@ -36,7 +37,7 @@ def with_details(trace: Trace, streams: Streams, keep_frames: bool) -> Trace:
     category = np.full(np.count_nonzero(is_node), len(trace.strings))
     return dataclasses.replace(
         trace,
-        events=trace.events.replace(arguments=position, stack=stack),
+        events=trace.events.replace(arguments=position, stack=stack, sequence=sequence),
         arguments=arguments,
         stacks=[
             read_stack(streams.texts[frames[at]], streams.texts[modules[at]], keep_frames) for at in examples
@@ -64,26 +65,20 @@ def _read_frames(text: str) -> tuple[str | None, str | None, tuple[str, ...]]:
 
 
 def _node_keys(notes: Notes) -> Ints:
-    keys: Ints = notes.value[0] << _SEQUENCE_BITS | notes.ticks[0]
+    keys: Ints = notes.value[0] << SEQUENCE_BITS | notes.ticks[0]
     return keys
 
 
-def _arguments(streams: Streams, forward: Notes, backward: Notes, count: int) -> tuple[list[bytes], Ints]:
-    """Events with shapes alone share their arguments. One with a number of its own cannot."""
+def _arguments(streams: Streams, count: int) -> tuple[list[bytes], Ints]:
+    """Events with shapes alone share their arguments. One with a debug handle cannot."""
     shapes, handles = streams.notes(Tag.SHAPES), streams.notes(Tag.DEBUG_HANDLE)
     texts, text = np.unique(shapes.text[0], return_inverse=True)
     members = np.array([*(b"," + streams.texts[at].encode() for at in texts), b""], object)
     position = np.full(count, NONE, np.int32)
     position[shapes.event] = text
 
-    numbered = np.unique(np.concatenate([forward.event, backward.event, handles.event]))
-    own = members[position[numbered]]
-    for notes, template, columns in (
-        (forward, b',"Sequence number":%d,"Fwd thread id":0', [forward.ticks[0]]),
-        (backward, b',"Sequence number":%d,"Fwd thread id":%d', [backward.ticks[0], backward.value[0]]),
-        (handles, b',"Debug handle":%d', [handles.ticks[0]]),
-    ):
-        values = zip(*(column.tolist() for column in columns), strict=True)
-        own[numbered.searchsorted(notes.event)] += np.fromiter(map(template.__mod__, values), object)
-    position[numbered] = len(texts) + np.arange(len(numbered))
+    own = members[position[handles.event]] + np.fromiter(
+        map(b',"Debug handle":%d'.__mod__, handles.ticks[0].tolist()), object
+    )
+    position[handles.event] = len(texts) + np.arange(len(own))
     return [b"{%b}" % each[1:] for each in (*members[:-1], *own)], position

@@ -8,7 +8,7 @@ import numpy as np
 from pprof_run.analysis.findings.device_idle import idle_caused, times
 from pprof_run.analysis.findings.scene import Scene
 from pprof_run.model.arguments import as_ids
-from pprof_run.model.columns import NONE, Ints
+from pprof_run.model.columns import NONE, Ints, is_in
 from pprof_run.model.kinds import PAGEABLE_COPY
 from pprof_run.model.rows import Finding
 from pprof_run.model.text import duration_text, size_text
@@ -26,7 +26,7 @@ def _copies_in(scene: Scene) -> Ints:
     is_large = as_ids(scene.trace.argument("bytes", rows)) > _LARGEST_VALUE_BYTES
     is_transfer = scene.trace.is_named(_TO_DEVICE, rows) | (scene.trace.is_named(_TO_HOST, rows) & is_large)
     return np.flatnonzero(
-        (copies.blocking | copies.holds_host) & is_transfer & np.isin(copies.items, scene.items)
+        (copies.blocking | copies.holds_host) & is_transfer & is_in(copies.items, scene.items)
     )
 
 
@@ -43,7 +43,7 @@ def find(scene: Scene) -> Iterator[Finding]:
     rows = timeline.work.rows[timeline.copies.items[chosen]]
     held, held_ns = timeline.spans(calls), scene.per_step(scene.events.durations(calls))
     idle_ns = idle_caused(scene, np.flatnonzero(np.isin(timeline.blocking.rows, calls))).sum()
-    busy = timeline.work.spans(np.setdiff1d(scene.device_items, timeline.copies.items[chosen]))
+    busy = timeline.work.spans(scene.device_items[~is_in(scene.device_items, timeline.copies.items[chosen])])
     # While the host waits behind other work, the device loses nothing.
     lost_ns = held.total_ns - busy.within(*held).sum() + idle_ns
     cost_ns = min(held_ns, scene.per_step(int(lost_ns)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from pprof_run.analysis.findings.device_idle import idle_caused
 from pprof_run.analysis.findings.scene import MILLISECOND, Scene
-from pprof_run.model.columns import NONE
+from pprof_run.model.columns import NONE, distinct, is_in
 from pprof_run.model.rows import Finding
 from pprof_run.model.text import duration_text
 
@@ -21,7 +21,7 @@ def find(scene: Scene) -> Iterator[Finding]:
         return
     work = scene.timeline.work
     kernels = scene.items[work.kernel_class[scene.items] != NONE]
-    launches = scene.per_step(len(np.unique(work.call[kernels])))
+    launches = scene.per_step(len(distinct(work.call[kernels])))
     if launches < (_LEAST_LAUNCHES if scene.has_steps else _LEAST_WITH_NO_STEPS):
         return
     typical_ns = int(np.median((work.end - work.start)[kernels]))
@@ -29,7 +29,7 @@ def find(scene: Scene) -> Iterator[Finding]:
     idle_since, following = np.maximum.accumulate(work.end[items])[:-1], items[1:]
     gap = work.start[following] - idle_since
     starved = (gap > 0) & (gap < _LONGEST_GAP_NS) & (work.queued[following] > idle_since)
-    starved &= np.isin(following, scene.items)
+    starved &= is_in(following, scene.items)
     blocking = scene.timeline.blocking.rows
     own = np.flatnonzero(
         (scene.trace.pids(blocking) == scene.process.pid) & scene.contain(scene.events.start[blocking])

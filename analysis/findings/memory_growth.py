@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.allocations import find_allocations
-from pprof_run.analysis.attribution import Attribution
+from pprof_run.analysis.allocations import allocations_of
+from pprof_run.analysis.attribution import attribution_of
 from pprof_run.analysis.findings.scene import Place, Scene
 from pprof_run.model.columns import NONE, Ints, sum_by
 from pprof_run.model.kinds import Kind
@@ -45,8 +45,8 @@ def _climbs(index: Ints, sizes: Ints, least_bytes: int) -> bool:
 def _from_allocations(scene: Scene) -> Iterator[tuple[str, Ints, Ints, Place]]:
     if not len(scene.own(Kind.INSTANT)):
         return
-    attribution = Attribution(scene.timeline)
-    allocations = find_allocations(scene.timeline, attribution)
+    attribution = attribution_of(scene.timeline)
+    allocations = allocations_of(scene.timeline)
     for device, (pid, name) in enumerate(allocations.devices):
         events = np.flatnonzero(allocations.device == device)
         sizes = np.append(0, allocations.total[events])[

@@ -10,7 +10,7 @@ from pprof_run.analysis.steps import NO_STEPS, Phase
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.analysis.waits import Waits
 from pprof_run.model.calls import SOURCE_CODE, SOURCE_LINE
-from pprof_run.model.columns import NONE, Ints, Mask, runs
+from pprof_run.model.columns import NONE, Ints, Mask, distinct, runs
 from pprof_run.model.kinds import Kind
 from pprof_run.model.rows import Finding
 from pprof_run.model.run import Process
@@ -77,7 +77,7 @@ class Scene:
         if not len(self.items):
             return self.items
         work = self.timeline.work
-        items = np.flatnonzero(np.isin(work.device, np.unique(work.device[self.items])))
+        items = np.flatnonzero(np.isin(work.device, distinct(work.device[self.items])))
         return items[np.argsort(work.start[items], kind="stable")]
 
     @functools.cached_property

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.attribution import Attribution
+from pprof_run.analysis.attribution import attribution_of
 from pprof_run.analysis.findings.scene import MILLISECOND, Scene
 from pprof_run.analysis.steps import BACKWARD, OPTIMIZER_STEP
 from pprof_run.model.columns import NONE, Ints, group, sum_by
@@ -27,7 +27,7 @@ def find(scene: Scene) -> Iterator[Finding]:
         return
     is_first = np.diff(loop, prepend=NONE) != 0
     spans = Spans.of(events.start[rows[is_first]], events.end[rows[np.append(is_first[1:], True)]])
-    attribution = Attribution(scene.timeline)
+    attribution = attribution_of(scene.timeline)
     backward = attribution.rows[np.isin(attribution.forward, attribution.rows.searchsorted(rows))]
     cost_ns = int(np.median(scene.exposed(spans.union(scene.timeline.spans(backward)))))
     if not scene.matters(cost_ns, _LEAST_SHARE, MILLISECOND):
