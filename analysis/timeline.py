@@ -149,6 +149,8 @@ class Timeline:
     def durations_without(self, nodes: Mask) -> Ints:
         """Each node's duration, less the self time of these within it."""
         tree = self.tree
+        if not nodes.any():
+            return tree.intervals.end - tree.intervals.start
         return tree.intervals.end - tree.intervals.start - tree.with_descendants(self.self_ns * nodes)
 
     @functools.cached_property

@@ -49,16 +49,21 @@ def step_time(folder: Path) -> None:
             [sys.executable, server, _empty_callback(folder)],
             "",
         ),
-        "step time while recording": ([*PPROF_RUN, "-o", os.devnull, server], "goal: 1.25x or less"),
+        "step time while recording": ([*PPROF_RUN, "-o", os.devnull, server], ""),
         "step time with --scopes=user": (
             [*PPROF_RUN, "-o", os.devnull, "--scopes=user", server],
             "goal: 1.03x or less",
         ),
+        "step time with --scopes=top": ([*PPROF_RUN, "-o", os.devnull, "--scopes=top", server], ""),
         "step time under torch.profiler": ([sys.executable, server, "torch"], ""),
     }
     ratios = _step_ratios({label: command for label, (command, _) in contenders.items()}, folder, 5, 80)
     for label, (_, goal) in list(contenders.items())[1:]:
         report(label, ratios[label], "x", goal, digits=3)
+    floor = ratios["step time with an empty callback (the floor)"]
+    for label, goal in (("while recording", 1.04), ("with --scopes=top", 1.02)):
+        above = [ours / empty for ours, empty in zip(ratios[f"step time {label}"], floor, strict=True)]
+        report(f"  {label}, over the floor", above, "x", f"goal: {goal}x or less", digits=3)
 
 
 def detail(folder: Path) -> None:

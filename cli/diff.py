@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from pprof_run.cli.terminal import exit_on_error, progress, say
+from pprof_run.cli.tuning import tune_for_columns
 
 _TRIPPED = 3
 _TRACE = click.Path(path_type=Path, readable=False)
@@ -50,6 +51,7 @@ def main(
 
     Each is a file, or a folder of ranks.
     """
+    tune_for_columns()
     from pprof_run.analysis.comparison import Side, compare
     from pprof_run.analysis.selection import STEADY
     from pprof_run.exporters.diff import write_comparison

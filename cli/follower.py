@@ -5,6 +5,8 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pprof_run.cli.tuning import tune_for_columns
+
 if TYPE_CHECKING:
     from pprof_run.folding.fold import Fold
     from pprof_run.model.trace import Trace
@@ -21,6 +23,7 @@ class Follower:
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def start(self) -> None:
+        tune_for_columns()
         self._thread.start()
 
     def finish(self) -> "Trace":

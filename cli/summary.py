@@ -10,6 +10,7 @@ import click
 from pprof_run.cli.outputs import Output, check_outputs, parse_exports, write_outputs
 from pprof_run.cli.step_range import StepRange
 from pprof_run.cli.terminal import exit_on_error, progress, say
+from pprof_run.cli.tuning import tune_for_columns
 from pprof_run.exporters.registry import WITHOUT_ARGUMENTS
 from pprof_run.exporters.view import BY_KEYS, View
 from pprof_run.model.errors import WrongCall
@@ -79,6 +80,7 @@ def main(
     A TRACE is a file, plain or compressed, a folder of them, a spool that pprof-run left, or -
     for standard input.
     """
+    tune_for_columns()
     from pprof_run.exporters.report import Report, check_view
     from pprof_run.folding.inputs import distinct_files, read_traces
     from pprof_run.folding.many_files import default_jobs, summarize_files

@@ -1,7 +1,8 @@
 """The Chrome trace, in torch.profiler's vocabulary. It is formatted a column at a time."""
 
-import dataclasses
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import msgspec
@@ -9,22 +10,24 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from pprof_run.analysis.allocations import Allocations
 from pprof_run.analysis.work import calls_behind
 from pprof_run.exporters.chrome_counters import counters
-from pprof_run.exporters.chrome_marks import marked_trace, with_steps
+from pprof_run.exporters.chrome_marks import DrawnSteps, marked_trace, steps_drawn
 from pprof_run.exporters.chrome_stacks import with_frames
 from pprof_run.exporters.chrome_tracks import assign_tracks
 from pprof_run.exporters.json_columns import Number, interleaved, same_shaped
 from pprof_run.exporters.report import Report
 from pprof_run.model import embedded
 from pprof_run.model.columns import NONE, Ints, group, runs, stable_order
-from pprof_run.model.kinds import WORK, Kind, current_category
+from pprof_run.model.kinds import STEP_CATEGORY, WORK, Kind, current_category
+from pprof_run.model.rows import Finding
+from pprof_run.model.run import STEPS_TID
 from pprof_run.model.trace import SEQUENCE_BITS, Trace
 
 extension = ".json"
 
 _BATCH = 1 << 18
+_THREADS = 2
 _LEAST_TOGETHER = 200
 _Bytes = bytes | memoryview
 _Texts = NDArray[np.object_]
@@ -32,25 +35,39 @@ _Texts = NDArray[np.object_]
 
 def write(report: Report, file: BinaryIO) -> None:
     study = report.study
-    trace = with_frames(with_steps(marked_trace(study.timeline, study.critical_path), study.timeline))
-    trace = dataclasses.replace(trace, findings=report.summary.findings)
-    file.writelines(_Writer(trace).pieces(study.allocations))
+    with ThreadPoolExecutor(_THREADS) as pool:
+        summary = pool.submit(lambda: report.summary)
+        trace = with_frames(marked_trace(study.timeline, study.critical_path))
+        writer = _Writer(trace, steps_drawn(study.timeline))
+        file.write(writer.header(summary.result().findings))
+        formatting: deque[Future[list[_Bytes]]] = deque()
+        for part in (*writer.parts(), counters(trace, study.allocations, writer.base_ns)):
+            formatting.append(pool.submit(list, part))
+            if len(formatting) > _THREADS:
+                file.writelines(formatting.popleft().result())
+        for future in formatting:
+            file.writelines(future.result())
+    file.write(b"\n]}\n")
 
 
 class _Writer:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+    def __init__(self, trace: Trace, steps: list[DrawnSteps]) -> None:
+        self._trace, self._steps = trace, steps
         self._tracks, self._track, self._titles = assign_tracks(trace)
         self._arguments = _texts([*trace.arguments, b""])
         # Of two events with the same times, only their order in the file says which is the outer.
-        is_tie = (np.diff(trace.events.start) == 0) & (np.diff(trace.events.end) == 0)
+        is_tie = (trace.events.start[1:] == trace.events.start[:-1]) & (
+            trace.events.end[1:] == trace.events.end[:-1]
+        )
         self._is_twin = np.append(is_tie, False) | np.append(False, is_tie)
         # Times near zero keep their nanoseconds in any reader's floats.
-        starts = [trace.events.start.min()] if len(trace.events) else []
+        starts = [
+            times.min() for times in (trace.events.start, *(each.start for each in steps)) if len(times)
+        ]
         first = int(min([*starts, *(each.time_ns[0] for each in trace.systems if each.time_ns)], default=0))
-        self._base_ns = first - first % 1000
+        self.base_ns = first - first % 1000
 
-    def pieces(self, allocations: Allocations) -> Iterator[_Bytes]:
+    def header(self, findings: list[Finding]) -> bytes:
         trace = self._trace
         ranks = {process.rank for process in trace.processes if process.is_program} - {None}
         header = {
@@ -58,7 +75,7 @@ class _Writer:
             **({"distributedInfo": {"rank": min(ranks)}} if len(ranks) == 1 else {}),  # type: ignore[type-var]
             **trace.metadata,
             "displayTimeUnit": "ms",
-            "baseTimeNanoseconds": self._base_ns,
+            "baseTimeNanoseconds": self.base_ns,
             embedded.KEY: embedded.Embedded(
                 version=embedded.VERSION,
                 run=trace.run,
@@ -67,17 +84,25 @@ class _Writer:
                 stacks=trace.stacks,
                 steps=None if trace.steps is None else list(map(embedded.PackedSteps.of, trace.steps)),
                 totals=trace.totals,
-                findings=trace.findings or [],
+                findings=findings,
                 systems=trace.systems,
             ),
         }
-        yield msgspec.json.encode(header)[:-1] + b',\n"traceEvents":[\n'
-        yield b",\n".join(map(orjson.dumps, self._labels()))
-        for at in range(0, len(trace.events), _BATCH):
-            yield from self._events(np.arange(at, min(at + _BATCH, len(trace.events))))
-        yield from self._flows()
-        yield from counters(trace, allocations, self._base_ns)
-        yield b"\n]}\n"
+        labels = b",\n".join(map(orjson.dumps, self._labels()))
+        return msgspec.json.encode(header)[:-1] + b',\n"traceEvents":[\n' + labels
+
+    def parts(self) -> Iterator[Iterator[_Bytes]]:
+        """Any thread may format any part."""
+        count = len(self._trace.events)
+        yield from (self._events(slice(at, min(at + _BATCH, count))) for at in range(0, count, _BATCH))
+        yield from map(self._step_slices, self._steps)
+        yield self._flows()
+
+    def _step_slices(self, steps: DrawnSteps) -> Iterator[_Bytes]:
+        fields = {"ph": "X", "cat": STEP_CATEGORY, "pid": steps.pid, "tid": STEPS_TID}
+        head = b",\n" + orjson.dumps(fields)[:-1] + b',"name":"step '
+        times = Number(steps.start - self.base_ns, True), b',"dur":', Number(steps.end - steps.start, True)
+        yield interleaved(len(steps.names), [head, steps.names, b'","ts":', *times, b"}"])
 
     def _labels(self) -> Iterator[dict[str, Any]]:
         def label(name: str, pid: int, tid: int, /, **arguments: object) -> dict[str, Any]:
@@ -93,19 +118,22 @@ class _Writer:
         for position, (track, title) in enumerate(zip(self._tracks, self._titles, strict=True)):
             yield label("thread_name", track.lane.pid, track.tid, name=title)
             yield label("thread_sort_index", track.lane.pid, track.tid, sort_index=position)
+        for steps in self._steps:
+            yield label("thread_name", steps.pid, STEPS_TID, name="steps")
+            yield label("thread_sort_index", steps.pid, STEPS_TID, sort_index=-1)
 
-    def _events(self, rows: Ints) -> Iterator[_Bytes]:
-        events = self._trace.events
-        has_sequence = events.sequence[rows].clip(max=0)
+    def _events(self, batch: slice) -> Iterator[_Bytes]:
+        events, rows = self._trace.events, np.arange(batch.start, batch.stop)
+        has_sequence = events.sequence[batch].clip(max=0)
         examples, groups = group(
-            *(each[rows] for each in (events.name, events.category, self._track, events.stack)),
+            *(each[batch] for each in (events.name, events.category, self._track, events.stack)),
             has_sequence,
-            (events.kind[rows] == Kind.INSTANT).astype(np.int8),
+            (events.kind[batch] == Kind.INSTANT).astype(np.int8),
         )
         heads = _texts(self._event_head(row) for row in rows[examples])
         # Most of a large trace is the same few ops again and again. Those go together, out of order.
-        is_common = (np.bincount(groups)[groups] >= _LEAST_TOGETHER) & (events.arguments[rows] == NONE)
-        if (is_common := is_common & ~self._is_twin[rows]).any():
+        is_common = (np.bincount(groups)[groups] >= _LEAST_TOGETHER) & (events.arguments[batch] == NONE)
+        if (is_common := is_common & ~self._is_twin[batch]).any():
             common, own_groups = rows[is_common], groups[is_common]
             order = stable_order(own_groups)
             for stretch in runs(own_groups[order]):
@@ -114,14 +142,14 @@ class _Writer:
                 yield same_shaped(len(together), [head, *self._event_fields(together)]).data
             rows, groups = rows[~is_common], groups[~is_common]
         is_instant = events.kind[rows] == Kind.INSTANT
-        for batch in (np.flatnonzero(~is_instant), np.flatnonzero(is_instant)):
-            if len(batch):
+        for which in (np.flatnonzero(~is_instant), np.flatnonzero(is_instant)):
+            if len(which):
                 parts = [
-                    heads[groups[batch]].tolist(),
-                    *self._times_of(rows[batch]),
-                    self._endings(rows[batch]),
+                    heads[groups[which]].tolist(),
+                    *self._times_of(rows[which]),
+                    self._endings(rows[which]),
                 ]
-                yield interleaved(len(batch), parts)
+                yield interleaved(len(which), parts)
 
     def _event_head(self, row: int) -> bytes:
         events, strings = self._trace.events, self._trace.strings
@@ -138,7 +166,7 @@ class _Writer:
     def _times_of(self, rows: Ints) -> list[bytes | Number]:
         """All are instants, or none is."""
         events = self._trace.events
-        start = Number(events.start[rows] - self._base_ns, in_thousandths=True)
+        start = Number(events.start[rows] - self.base_ns, in_thousandths=True)
         return (
             [start]
             if events.kind[rows[0]] == Kind.INSTANT
@@ -198,7 +226,7 @@ class _Writer:
                 head = self._head(rows[order[stretch.start]], {**fields, "cat": name, "name": name})
                 for at in range(stretch.start, stretch.stop, _BATCH):
                     batch = order[at : min(at + _BATCH, stretch.stop)]
-                    time = Number(events.start[rows[batch]] - self._base_ns, in_thousandths=True)
+                    time = Number(events.start[rows[batch]] - self.base_ns, in_thousandths=True)
                     yield same_shaped(len(batch), [head, time, b',"id":', Number(ids[batch]), b"}"]).data
 
     def _head(self, row: int, fields: Mapping[str, object]) -> bytes:

@@ -1,17 +1,18 @@
 """What the Chrome trace draws beyond the recording: steps, the critical path, and arrows between streams."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 from pprof_run.analysis.critical_path import Path, Piece
 from pprof_run.analysis.critical_rows import WAIT_NAMES
-from pprof_run.analysis.steps import NO_STEPS, PHASE_NAMES, Phase
+from pprof_run.analysis.steps import NO_STEPS, PHASE_NAMES
 from pprof_run.analysis.timeline import Timeline
 from pprof_run.exporters.short_names import short_kernel_name
-from pprof_run.model.columns import NONE
-from pprof_run.model.kinds import CRITICAL_PATH_CATEGORY, STEP_CATEGORY, STREAM_WAIT_CATEGORY, Kind
-from pprof_run.model.run import STEPS_TID, Lane
+from pprof_run.model.columns import NONE, Ints
+from pprof_run.model.kinds import CRITICAL_PATH_CATEGORY, STREAM_WAIT_CATEGORY, Kind
+from pprof_run.model.run import Lane
 from pprof_run.model.steps import Flag
 from pprof_run.model.trace import Events, Flows, Trace
 
@@ -34,31 +35,23 @@ def marked_trace(timeline: Timeline, path: Path | None) -> Trace:
     return trace if path is None else _with_path(trace, timeline, path)
 
 
-def with_steps(trace: Trace, timeline: Timeline) -> Trace:
-    """A track of the steps whose events are there. A trace from elsewhere is left as it came."""
-    for counted in trace.steps or () if trace.run.collector else ():
+class DrawnSteps(NamedTuple):
+    pid: int
+    names: list[bytes]
+    start: Ints
+    end: Ints
+
+
+def steps_drawn(timeline: Timeline) -> list[DrawnSteps]:
+    """Those whose events are there. A trace from elsewhere is left as it came."""
+    notes = np.array([b"", *(f" ({name})".encode() for name in PHASE_NAMES[1:])], object)
+    drawn = []
+    for counted in timeline.trace.steps or () if timeline.trace.run.collector else ():
         steps = timeline.all_steps_by_pid.get(counted.pid, NO_STEPS)
-        steps = steps.take(np.isin(steps.index, counted.index[~counted.having(Flag.NOT_KEPT)]))
-        notes = np.where(
-            steps.phase == Phase.STEADY, "", np.array([f" ({name})" for name in PHASE_NAMES])[steps.phase]
-        )
-        names = list(map("step {}{}".format, steps.index.tolist(), notes.tolist()))
-        drawn = Events.of(
-            len(steps),
-            start=steps.start,
-            end=steps.end,
-            lane=len(trace.lanes),
-            kind=Kind.OTHER,
-            name=len(trace.strings) + 1 + np.arange(len(steps)),
-            category=len(trace.strings),
-        )
-        trace = dataclasses.replace(
-            trace,
-            events=Events.concatenate([trace.events, drawn]),
-            strings=[*trace.strings, STEP_CATEGORY, *names],
-            lanes=[*trace.lanes, Lane(counted.pid, STEPS_TID, "steps")],
-        )
-    return trace
+        if len(steps := steps.take(np.isin(steps.index, counted.index[~counted.having(Flag.NOT_KEPT)]))):
+            names = map(b"%d%b".__mod__, zip(steps.index.tolist(), notes[steps.phase].tolist(), strict=True))
+            drawn.append(DrawnSteps(counted.pid, list(names), steps.start, steps.end))
+    return drawn
 
 
 def _with_path(trace: Trace, timeline: Timeline, path: Path) -> Trace:

@@ -17,6 +17,7 @@ def assign_tracks(trace: Trace) -> tuple[list[Track], Ints, list[str]]:
     """The tracks, each event's track, and each track's title."""
     level = _overflow_levels(trace.events)
     examples, track_of_event = group(trace.events.lane, level)
+    track_of_event = track_of_event.astype(np.int32)
     own_tids = {lane.tid for lane in trace.lanes}
     spare_tids = (tid for tid in itertools.count(FIRST_SPARE_ID) if tid not in own_tids)
     devices = {process.pid for process in trace.processes if process.device is not None}

@@ -25,7 +25,7 @@ _DIGITS = np.concatenate([_table("{:04}", 10_000), _table("{:4}", 10_000), _tabl
 
 
 def same_shaped(count: int, parts: Sequence[bytes | Number]) -> NDArray[np.uint8]:
-    """Rows that differ only in their numbers. Each number is padded to its column's width, to fill a matrix."""
+    """Rows that differ only in their numbers, padded to one width so that they fill a matrix."""
     cells = [part if isinstance(part, bytes) else _digits(part) for part in parts]
     row = b"".join(cell if isinstance(cell, bytes) else bytes(cell.itemsize) for cell in cells)
     matrix, at = np.tile(np.frombuffer(row, np.uint8), (count, 1)), 0

@@ -74,6 +74,7 @@ def read_traces(paths: Sequence[Path], lean: bool = False, jobs: int = 1) -> Tra
     if len(traces) == 1:
         return traces[0].with_notices(*notices)
     ranked, rank_notices = _with_ranks(list(map(_with_whole_run, traces)))
+    del results, traces
     totals = add_totals([trace.totals for trace in ranked if trace.totals])
     return dataclasses.replace(merge(ranked), totals=totals).with_notices(*notices, *rank_notices)
 

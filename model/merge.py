@@ -6,78 +6,105 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pprof_run.model.columns import NONE, follow, intern
+from pprof_run.model.columns import NONE, Ints, intern, runs
 from pprof_run.model.run import FIRST_SPARE_ID, Lane, Process, Run, Stack
-from pprof_run.model.steps import CountedSteps
 from pprof_run.model.trace import Events, Flows, Trace
 
 _CORRELATION_ARGUMENT = re.compile(rb'("(?:correlation|wait_on_cuda_event_record_corr_id)":\s*)(\d+)')
 
 
-def merge(traces: Sequence[Trace], same_processes: bool = False) -> Trace:
+def merge(traces: list[Trace], same_processes: bool = False) -> Trace:
     """With `same_processes`, equal pids and tids are one lane. Otherwise a taken pid is replaced.
 
-    The totals are the caller's to add.
+    It empties `traces`, so as not to hold everything twice. The totals are the caller's to add.
     """
     if len(traces) == 1:
-        return traces[0].ordered()
+        return traces.pop().ordered()
     strings, string_ids = intern([text for trace in traces for text in trace.strings])
     processes: dict[int, Process] = {}
-    lanes: dict[tuple[int, int, bool], tuple[int, Lane]] = {}
-    arguments: list[bytes] = []
-    stacks: dict[Stack, int] = {}
-    events: list[Events] = []
-    flows: list[Flows] = []
-    steps: list[CountedSteps] = []
-    rows = correlation_offset = 0
-    for trace in traces:
-        new_string, string_ids = np.split(string_ids, [len(trace.strings)])
-        new_pid = _add_processes(processes, trace.processes, same_processes)
-        new_lane = [
-            lanes.setdefault(
-                (new_pid[lane.pid], lane.tid, lane.python_frames),
-                (len(lanes), dataclasses.replace(lane, pid=new_pid[lane.pid])),
-            )[0]
-            for lane in trace.lanes
-        ]
-        part = trace.events
-        events.append(
-            part.replace(
-                lane=np.array(new_lane, np.int32)[part.lane],
-                name=new_string[part.name],
-                category=new_string[part.category],
-                correlation=np.where(part.correlation == NONE, NONE, part.correlation + correlation_offset),
-                arguments=np.where(part.arguments == NONE, NONE, part.arguments + len(arguments)),
-                stack=follow([stacks.setdefault(each, len(stacks)) for each in trace.stacks], part.stack),
-            )
-        )
-        flows.append(
-            Flows(trace.flows.source + rows, trace.flows.target + rows, new_string[trace.flows.category])
-        )
-        has_correlations = bool((part.correlation != NONE).any())
-        arguments += _shift_correlations(trace.arguments, correlation_offset * has_correlations)
-        steps += [dataclasses.replace(each, pid=new_pid[each.pid]) for each in trace.steps or ()]
-        rows += len(part)
-        correlation_offset += int(part.correlation.max(initial=NONE)) + 1
-
-    return Trace(
-        events=Events.concatenate(events),
+    new_pids = [_add_processes(processes, trace.processes, same_processes) for trace in traces]
+    lanes, new_lanes = _merge_lanes(traces, new_pids)
+    merged = Trace(
+        events=Events.empty(sum(len(trace.events) for trace in traces)),
         strings=strings,
-        lanes=[lane for _, lane in lanes.values()],
+        lanes=lanes,
         processes=list(processes.values()),
         run=merge_runs([trace.run for trace in traces]),
-        arguments=arguments,
-        stacks=list(stacks),
-        steps=None if any(trace.steps is None for trace in traces) else steps,
+        steps=None
+        if any(trace.steps is None for trace in traces)
+        else [
+            dataclasses.replace(each, pid=new_pid[each.pid])
+            for trace, new_pid in zip(traces, new_pids, strict=True)
+            for each in trace.steps or ()
+        ],
         systems=[system for trace in traces for system in trace.systems],
-        flows=Flows(*map(np.concatenate, zip(*(vars(part).values() for part in flows), strict=True))),
         metadata={
             key: value
             for trace in traces
             for key, value in trace.metadata.items()
             if key != "distributedInfo"
         },
-    ).ordered()
+    )
+
+    # Each lane's events go straight to their place, which leaves the pieces of one run in order.
+    counts = np.zeros(len(lanes) + 1, np.int64)
+    for trace, new_lane in zip(traces, new_lanes, strict=True):
+        np.add.at(counts, new_lane + 1, np.bincount(trace.events.lane, minlength=len(new_lane)))
+    next_row, stacks = np.cumsum(counts), dict[Stack, int]()
+    flows: list[tuple[Ints, Ints, Ints]] = []
+    correlation_offset = 0
+    for new_lane in new_lanes:
+        trace = traces.pop(0)
+        part, (new_string, string_ids) = trace.events, np.split(string_ids, [len(trace.strings)])
+        most_correlation = int(part.correlation.max(initial=NONE))
+        new_stack = [stacks.setdefault(each, len(stacks)) for each in trace.stacks]
+        part = part.replace(
+            lane=new_lane[part.lane],
+            name=new_string[part.name],
+            category=new_string[part.category],
+            correlation=_shifted(part.correlation, correlation_offset * (most_correlation != NONE)),
+            arguments=_shifted(part.arguments, len(merged.arguments) * bool(trace.arguments)),
+            stack=np.array([*new_stack, NONE], np.int32)[part.stack],
+        )
+        stretches, shifts = runs(part.lane), []
+        for stretch in stretches:
+            lane = part.lane[stretch.start]
+            merged.events.put(int(next_row[lane]), part, stretch)
+            shifts.append(next_row[lane] - stretch.start)
+            next_row[lane] += stretch.stop - stretch.start
+        starts = np.array([stretch.start for stretch in stretches], np.int64)
+        source, target = (
+            rows + np.array(shifts, np.int64)[starts.searchsorted(rows, "right") - 1]
+            for rows in (trace.flows.source, trace.flows.target)
+        )
+        flows.append((source, target, new_string[trace.flows.category]))
+        merged.arguments.extend(
+            _shift_correlations(trace.arguments, correlation_offset * (most_correlation != NONE))
+        )
+        correlation_offset += most_correlation + 1
+    joined = Flows(*map(np.concatenate, zip(*flows, strict=True)))
+    return dataclasses.replace(merged, stacks=list(stacks), flows=joined).ordered()
+
+
+def _shifted(ids: Ints, offset: int) -> Ints:
+    return np.where(ids == NONE, NONE, ids + offset) if offset else ids
+
+
+def _merge_lanes(
+    traces: Sequence[Trace], new_pids: Sequence[dict[int, int]]
+) -> tuple[list[Lane], list[Ints]]:
+    lanes: dict[tuple[int, int, bool], tuple[int, Lane]] = {}
+
+    def position_of(lane: Lane, pid: int) -> int:
+        return lanes.setdefault(
+            (pid, lane.tid, lane.python_frames), (len(lanes), dataclasses.replace(lane, pid=pid))
+        )[0]
+
+    positions = [
+        np.array([position_of(lane, new_pid[lane.pid]) for lane in trace.lanes], np.int32)
+        for trace, new_pid in zip(traces, new_pids, strict=True)
+    ]
+    return [lane for _, lane in lanes.values()], list(positions)
 
 
 def _add_processes(known: dict[int, Process], added: Sequence[Process], same: bool) -> dict[int, int]:
@@ -99,18 +126,18 @@ def _shift_correlations(arguments: list[bytes], offset: int) -> list[bytes]:
     return _CORRELATION_ARGUMENT.sub(lambda m: b"%b%d" % (m[1], int(m[2]) + offset), joined).split(b"\0")
 
 
-def merge_runs(runs: Sequence[Run]) -> Run:
+def merge_runs(parts: Sequence[Run]) -> Run:
     return dataclasses.replace(
-        runs[0],
-        start_ns=min((run.start_ns for run in runs if run.start_ns is not None), default=None),
-        end_ns=max((run.end_ns for run in runs if run.end_ns is not None), default=None),
-        exit_status=next((run.exit_status for run in runs if run.exit_status), runs[0].exit_status),
-        ops_collected=any(run.ops_collected for run in runs),
-        devices_collected=any(run.devices_collected for run in runs),
-        detail=sorted({part for run in runs for part in run.detail}),
-        holes=[hole for run in runs for hole in run.holes],
-        is_trimmed=any(run.is_trimmed for run in runs),
-        has_window_gaps=any(run.has_window_gaps for run in runs),
-        in_flight=[event for run in runs for event in run.in_flight],
-        notices=list(dict.fromkeys(notice for run in runs for notice in run.notices)),
+        parts[0],
+        start_ns=min((run.start_ns for run in parts if run.start_ns is not None), default=None),
+        end_ns=max((run.end_ns for run in parts if run.end_ns is not None), default=None),
+        exit_status=next((run.exit_status for run in parts if run.exit_status), parts[0].exit_status),
+        ops_collected=any(run.ops_collected for run in parts),
+        devices_collected=any(run.devices_collected for run in parts),
+        detail=sorted({part for run in parts for part in run.detail}),
+        holes=[hole for run in parts for hole in run.holes],
+        is_trimmed=any(run.is_trimmed for run in parts),
+        has_window_gaps=any(run.has_window_gaps for run in parts),
+        in_flight=[event for run in parts for event in run.in_flight],
+        notices=list(dict.fromkeys(notice for run in parts for notice in run.notices)),
     )

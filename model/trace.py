@@ -64,6 +64,15 @@ class Events:
         )
 
     @classmethod
+    def empty(cls, count: int) -> Events:
+        """To be filled by `put`."""
+        return cls(**{name: np.empty(count, dtype) for name, dtype in _DTYPES.items()})
+
+    def put(self, row: int, source: Events, rows: slice) -> None:
+        for name in _DTYPES:
+            getattr(self, name)[row : row + rows.stop - rows.start] = getattr(source, name)[rows]
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Events]) -> Events:
         if len(parts) < 2:
             return parts[0] if parts else cls.of(0)
@@ -132,9 +141,12 @@ class Trace:
 
     def ordered(self) -> Trace:
         events = self.events
-        lane_steps, start_steps = np.diff(events.lane), np.diff(events.start)
         # The recorder writes each thread's events in this order, so the usual case needs no sort.
-        if np.all((lane_steps > 0) | ((lane_steps == 0) & (start_steps > 0))):
+        (lane, start, end), kind = events.intervals(), events.kind
+        at = np.flatnonzero((start[1:] <= start[:-1]) | (lane[1:] != lane[:-1]))
+        is_inner = (end[at + 1] < end[at]) | ((end[at + 1] == end[at]) & (kind[at + 1] >= kind[at]))
+        is_tie = (lane[at + 1] == lane[at]) & (start[at + 1] == start[at])
+        if np.all((lane[at + 1] > lane[at]) | (is_tie & is_inner)):
             return self
         # Events come in long sorted stretches, which a stable sort only has to merge.
         order = np.argsort(events.start, kind="stable")

@@ -71,12 +71,12 @@ class NativeRecorder:
             getattr(self._library, f"pprof_run_{name}").restype = ctypes.c_bool
         self.wait_begins = self._function("wait_begins")  # these two bracket an explicit synchronise call
         self.wait_ends = self._function("wait_ends")
-        scope_function = self._function("scope_function", ctypes.c_bool, returns=ctypes.py_object)
-        self.open_scope, self.close_scope = scope_function(False), scope_function(True)
+        fast_function = self._function("fast_function", text, returns=ctypes.py_object)
+        self.open_scope, self.close_scope = fast_function(b"open_scope"), fast_function(b"close_scope")
+        self.now, self.note_step = fast_function(b"now"), fast_function(b"note_step")  # in ticks
         self.report_event = self._function("report_event", text, number, number, text, number)
         self.hold = self._function("hold", *[ctypes.c_bool] * 3)
-        self.now = self._function("now", returns=number)  # in ticks
-        self.note_step = self._function("note_step", number, number, ctypes.c_uint32, ctypes.c_uint32)
+        self.await_profiler_step = self._function("await_profiler_step", address, ctypes.py_object)
         self.name_thread = self._function("name_thread", text)
         self.watched_ops = self._function("watched_ops", returns=number)
         self.watch_modules = self._function("watch_modules", address, ctypes.py_object, ctypes.py_object)

@@ -31,9 +31,10 @@ class StepHooks:
         self._counter = counter
         self._looks_ahead = has_windows
         self._yet_to_step: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._all_have_stepped = False
         self._updating: set[int] = set()  # the threads that are inside an optimizer's step
         self._sources: dict[object, int] = {}
-        self._watches_modules = False
+        self._module_slot: int | None = None
         self._is_off = False
         self.open_scopes: dict[int, Any] = {}
 
@@ -46,13 +47,24 @@ class StepHooks:
             self._guarded(self._before_scaled_update),
             self._guarded(self._after_update),
         )
+        if not self._recorder:
+            self._wrap_scopes()
+            return
+        self._module_slot = torch_private.call_slot(torch.nn.Module.__call__)
+        self._listeners = [
+            self._guarded(self._before_module),
+            self._guarded(self._after_module),
+            self._guarded(self._wrap_scopes),
+        ]
+        self._recorder.watch_modules(self._module_slot, *self._listeners[:2])
+        # Few programs have such ranges, and the others should not pay for each scope.
+        scope_slot = torch_private.call_slot(torch.autograd.profiler.record_function.__init__)
+        self._recorder.await_profiler_step(scope_slot, self._listeners[2])
+
+    def _wrap_scopes(self, *_: object) -> None:
         scope = torch.autograd.profiler.record_function
         around_call(scope, "__enter__", self._guarded(self._entering_scope), lambda *_: None)
         around_call(scope, "__exit__", lambda *arguments: arguments[0], self._guarded(self._left_scope))
-        if self._recorder:
-            self._module_listeners = self._guarded(self._before_module), self._guarded(self._after_module)
-            self._recorder.watch_modules(torch_private.module_call_slot(), *self._module_listeners)
-            self._watches_modules = True
 
     def turn_off(self) -> None:
         self._is_off = True
@@ -75,7 +87,7 @@ class StepHooks:
         return guarded
 
     def _on_new_optimizer(self, optimizer: Any) -> None:
-        self._yet_to_step[id(optimizer)] = optimizer
+        self._yet_to_step[id(optimizer)], self._all_have_stepped = optimizer, False
         self._counter.awaited = max(self._counter.awaited, layout.OPTIMIZER_STEP)
         if not hasattr(type(optimizer).step, "counts_steps"):
             before, after = self._guarded(self._before_update), self._guarded(self._after_update)
@@ -85,14 +97,16 @@ class StepHooks:
             hide_from_compiler(type(optimizer).step, and_callees=False)
 
     def _before_update(self, optimizer: Any, *_: object) -> object:
-        self._yet_to_step.pop(id(optimizer), None)
+        if not self._all_have_stepped:
+            self._yet_to_step.pop(id(optimizer), None)
+            self._all_have_stepped = not self._yet_to_step
+            self._stop_watching_modules()
+            self._look_for_step_call()
         if threading.get_ident() in self._updating:  # one optimizer may wrap another
             return None
-        self._stop_watching_modules()
-        self._look_for_step_call()
         # By its first parameter, so that one that is made anew for each iteration is still the same.
-        parameters = (id(each) for group in optimizer.param_groups for each in group["params"])
-        who = type(optimizer), next(parameters, None)
+        groups = optimizer.param_groups
+        who = type(optimizer), id(groups[0]["params"][0]) if groups and groups[0]["params"] else None
         self._counter.begin_turn(layout.OPTIMIZER_STEP, who)
         self._updating.add(threading.get_ident())
         return who
@@ -103,7 +117,7 @@ class StepHooks:
     def _after_update(self, who: object, result: object) -> None:
         if who is not None:
             self._updating.discard(threading.get_ident())
-            self._counter.end_turn(layout.OPTIMIZER_STEP, who, not self._yet_to_step)
+            self._counter.end_turn(layout.OPTIMIZER_STEP, who, self._all_have_stepped)
 
     def _before_module(self, module: Any) -> None:
         who = type(module), id(module)
@@ -125,9 +139,9 @@ class StepHooks:
             self._counter.end_turn(self._sources.get(who, layout.HELPER_CALL), who)
 
     def _stop_watching_modules(self) -> None:
-        if self._watches_modules and self._recorder:
-            self._watches_modules = False
-            self._recorder.stop_watching_modules(torch_private.module_call_slot())
+        if self._module_slot and self._recorder:
+            self._recorder.stop_watching_modules(self._module_slot)
+            self._module_slot = None
 
     def _entering_scope(self, scope: Any) -> None:
         if not self._recorder:

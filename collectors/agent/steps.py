@@ -42,7 +42,7 @@ class StepCounter:
         """`at_boundary` is told whether a window opened or closed, and returns whether it stalled."""
         self._log = log
         self._recorder = recorder
-        self._hold = hold
+        self._hold, self._has_windows = hold, hold.has_step_windows
         self._at_boundary = at_boundary
         self.now: Callable[[], int] = recorder.now if recorder else time.monotonic_ns
         self.restart()
@@ -85,10 +85,13 @@ class StepCounter:
         if source < self.source:
             return
         self._note(source, end)
-        moved = self._enter(source, self._count)
-        if self._at_boundary(moved) | self._sample_memory():
+        moved = self._has_windows and self._enter(source, self._count)
+        if self._at_boundary(moved) | (is_due := self._count >= self._next_sample):
+            if is_due:
+                self._sample_memory()
             self._start = self.now()
-        self._hold.stop_if_done()
+        if self._has_windows:
+            self._hold.stop_if_done()
 
     def finish(self) -> None:
         """No next turn will show that the last round was over."""
@@ -102,10 +105,8 @@ class StepCounter:
         """While a better source is awaited, this may also still be its step 0."""
         return source > layout.HELPER_CALL and self._hold.enter_step(*indexes, *[0] * (source < self.awaited))
 
-    def _sample_memory(self) -> bool:
-        """Ever more seldom: a few hundred times in the longest run. Returns whether it did."""
-        if self._count < self._next_sample:
-            return False
+    def _sample_memory(self) -> None:
+        """Ever more seldom: a few hundred times in the longest run."""
         self._next_sample = self._count + 1 + self._count // _SAMPLE_SPACING
         with contextlib.suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
             resident = int(file.read().split()[1]) * mmap.PAGESIZE
@@ -116,7 +117,6 @@ class StepCounter:
                 resident_bytes=resident,
                 device_bytes=torch_private.allocated_on_gpu(),
             )
-        return True
 
     def _note(self, source: int, end: int) -> None:
         if source > self.source:

@@ -99,10 +99,12 @@ def module_call_code() -> CodeType:
     return code
 
 
-def module_call_slot() -> int:
-    """Where `nn.Module.__call__` keeps the C function that runs it."""
+def call_slot(function: object) -> int:
+    """Where a Python function keeps the C function that runs it."""
+    if type(function) is not FunctionType:
+        raise TypeError(f"{function!r} is not a Python function")
     vectorcall_offset_field = id(FunctionType) + 7 * ctypes.sizeof(ctypes.c_void_p)
-    return id(torch.nn.Module.__call__) + ctypes.c_ssize_t.from_address(vectorcall_offset_field).value
+    return id(function) + ctypes.c_ssize_t.from_address(vectorcall_offset_field).value
 
 
 def is_replica(module: Any) -> bool:

@@ -30,6 +30,7 @@ void* PyUnicode_FromString(const char*);
 const char* PyUnicode_AsUTF8AndSize(void*, ssize_t*);
 void* PyObject_ASCII(void*);
 long long PyLong_AsLongLong(void*);
+void* PyLong_FromLongLong(long long);
 void* PyLong_FromVoidPtr(void*);
 void* PyLong_AsVoidPtr(void*);
 void* PyCFunction_NewEx(void*, void*, void*);

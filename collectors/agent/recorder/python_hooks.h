@@ -35,6 +35,19 @@ inline void* around_outermost_module(void* function, void* const* arguments, siz
   return nullptr;
 }
 
+inline Vectorcall make_scope = nullptr;
+inline void* on_profiler_step = nullptr;
+
+inline void* before_making_scope(void* function, void* const* arguments, size_t count, void* keywords) {
+  if (on_profiler_step != nullptr && (count << 1 >> 1 > 1 || keywords != nullptr)) {
+    const char* name = PyUnicode_AsUTF8AndSize(arguments[1], nullptr);
+    if (name == nullptr) PyErr_Clear();
+    const bool is_step = name != nullptr && std::string_view(name).starts_with("ProfilerStep#");
+    if (is_step && !tell(std::exchange(on_profiler_step, nullptr), arguments[0])) return nullptr;
+  }
+  return make_scope(function, arguments, count, keywords);
+}
+
 inline void* on_garbage_collection(void*, void* const* arguments, ssize_t) {
   static uint64_t began = 0;  // one collection runs at a time
   const Spool* spool = open_spool();
@@ -65,6 +78,12 @@ PPROF_RUN_EXPORT void pprof_run_watch_modules(pprof_run::Vectorcall* slot, void*
 
 PPROF_RUN_EXPORT void pprof_run_stop_watching_modules(pprof_run::Vectorcall* slot) noexcept {
   if (*slot == pprof_run::around_outermost_module) *slot = pprof_run::call_module;
+}
+
+// `slot` is that of `record_function.__init__`. The listener hears of the first `ProfilerStep` only.
+PPROF_RUN_EXPORT void pprof_run_await_profiler_step(pprof_run::Vectorcall* slot, void* listener) noexcept {
+  pprof_run::on_profiler_step = listener;
+  pprof_run::make_scope = std::exchange(*slot, pprof_run::before_making_scope);
 }
 
 PPROF_RUN_EXPORT void* pprof_run_collection_listener() noexcept {

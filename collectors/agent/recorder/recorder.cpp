@@ -135,11 +135,6 @@ PPROF_RUN_EXPORT void pprof_run_hold(bool held, bool idle, bool has_own_steps) n
   if (std::exchange(was_idle, idle) != idle) (idle ? at::disableCallback : at::reenableCallback)(callback_handle);
 }
 
-PPROF_RUN_EXPORT uint64_t pprof_run_now() noexcept {
-  const pprof_run::Spool* spool = pprof_run::active_spool;
-  return spool != nullptr ? spool->clock.ticks() : 0;
-}
-
 PPROF_RUN_EXPORT void pprof_run_name_thread(const char* name) noexcept {
   std::snprintf(pprof_run::python_thread_name, sizeof pprof_run::python_thread_name, "%s", name);
 }

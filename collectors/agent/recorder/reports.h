@@ -10,7 +10,7 @@
 
 namespace pprof_run {
 
-// These two are Python functions, as a call through ctypes would cost more than all the rest of a scope.
+// These are Python functions, as a call through ctypes would cost more than all that they do.
 inline void* open_scope(void*, void* const* arguments, ssize_t) {
   auto* scope = new (std::nothrow) at::RecordFunction(at::RecordScope::USER_SCOPE);
   if (scope != nullptr && scope->isActive()) {
@@ -31,12 +31,29 @@ inline void* close_scope(void*, void* const* arguments, ssize_t) {
   return PyLong_FromVoidPtr(nullptr);
 }
 
+inline void* now(void*, void* const*, ssize_t) {
+  const Spool* spool = active_spool;
+  return PyLong_FromLongLong(spool != nullptr ? static_cast<long long>(spool->clock.ticks()) : 0);
+}
+
+// Takes the start, the end, the source and the flags. It works while the recording is held, too.
+inline void* note_step(void*, void* const* arguments, ssize_t) {
+  const auto number = [&](int at) { return static_cast<uint64_t>(PyLong_AsLongLong(arguments[at])); };
+  with_stream([&](Stream& stream, const Spool&) {
+    stream.note(kStepEnd, number(1), static_cast<uint32_t>(number(2)), 0u);
+    stream.note(kStepStart, number(0), static_cast<uint32_t>(number(3)), 0u);
+  });
+  return PyLong_FromVoidPtr(nullptr);
+}
+
 }  // namespace pprof_run
 
-PPROF_RUN_EXPORT void* pprof_run_scope_function(bool closing) noexcept {
-  static pprof_run::FastFunction methods[] = {{"open_scope", pprof_run::open_scope},
-                                              {"close_scope", pprof_run::close_scope}};
-  return PyCFunction_NewEx(&methods[closing], nullptr, nullptr);
+PPROF_RUN_EXPORT void* pprof_run_fast_function(const char* name) noexcept {
+  using namespace pprof_run;
+  static FastFunction functions[] = {
+      {"open_scope", open_scope}, {"close_scope", close_scope}, {"now", now}, {"note_step", note_step}};
+  const auto is_wanted = [&](const FastFunction& each) { return std::strcmp(each.name, name) == 0; };
+  return PyCFunction_NewEx(&*std::ranges::find_if(functions, is_wanted), nullptr, nullptr);
 }
 
 PPROF_RUN_EXPORT void pprof_run_report_event(const char* name, int64_t start_ns, int64_t end_ns, const char* backend,
@@ -47,15 +64,6 @@ PPROF_RUN_EXPORT void pprof_run_report_event(const char* name, int64_t start_ns,
     stream.note(kReportStart, start_ns, 0, name);
     stream.note(kReportEnd, end_ns, 0, backend);
     stream.note(kReportHandle, debug_handle, 0, 0u);
-  });
-}
-
-// A step is noted even while the recording is held, so that steps keep their numbers.
-PPROF_RUN_EXPORT void pprof_run_note_step(uint64_t start, uint64_t end, uint32_t source, uint32_t flags) noexcept {
-  using namespace pprof_run;
-  with_stream([&](Stream& stream, const Spool&) {
-    stream.note(kStepEnd, end, source, 0u);
-    stream.note(kStepStart, start, flags, 0u);
   });
 }
 
