@@ -21,13 +21,18 @@ namespace {
 // Without `kDetailed`, there is no `top`, `--shapes` or `--stacks` to check for.
 template <bool kDetailed>
 [[gnu::flatten]] std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) {
+  // Most ops are nested, and `top` is done with those before it touches the spool.
+  const bool is_op = function.scope() != at::RecordScope::USER_SCOPE;
+  if (kDetailed && options.outermost_only && is_op && current_thread != nullptr &&
+      current_thread->inside_op->load(std::memory_order_relaxed) && current_thread->spool == active_spool) {
+    return nullptr;
+  }
   Spool* spool = open_spool();
   if (spool == nullptr) return nullptr;
   try {
     Thread& thread = thread_of(*spool);
-    const bool is_op = function.scope() != at::RecordScope::USER_SCOPE;
     const bool is_outermost = kDetailed && is_op && !thread.inside_op->load(std::memory_order_relaxed);
-    if (thread.marking || (kDetailed && options.outermost_only && is_op && !is_outermost)) return nullptr;
+    if (thread.marking) return nullptr;
 
     uint64_t now = spool->clock.ticks();
     const bool wants_stack = (is_outermost && options.stacks) || is_worth_a_stack(thread, function, now);

@@ -1,0 +1,186 @@
+"""Traces as people really have them: in any layout, invalid, cut short, or with absurd values."""
+
+import codecs
+import gzip
+import json
+
+import pytest
+
+from pprof_run.model.errors import UnreadableTrace
+from pprof_run.readers import chrome_file, chrome_workers
+from pprof_run.readers.chrome import read_chrome
+from support import made_up
+from support.commands import by_name
+from support.made_up import kernel, launch, op, scope
+
+# The arguments look like the end of one event and the start of the next.
+DECOY = {"list": [{"name": "a"}, {"ph": "X", "name": "b"}], "text": '},{"ph": "X"}], "traceEvents": ['}
+EVENTS = [
+    each
+    for at in range(300)
+    for each in (
+        scope("步", 100 * at, 100 * at + 90, **DECOY),
+        op("aten::mm", 100 * at + 1, 100 * at + 50),
+        launch(100 * at + 2, 100 * at + 5, at),
+        kernel("gemm", 100 * at + 9, 100 * at + 40, at),
+    )
+]
+DOCUMENT = {"before": {"traceEvents": [1]}, "traceEvents": EVENTS, "deviceProperties": [{"id": 0}, {"id": 1}]}
+LAYOUTS = {
+    "pretty": lambda: json.dumps(DOCUMENT, indent=4).encode(),
+    "one line": lambda: json.dumps(DOCUMENT, separators=(",", ":"), ensure_ascii=False).encode(),
+    "sorted keys": lambda: json.dumps(DOCUMENT, sort_keys=True).encode(),
+    "bare list": lambda: json.dumps(EVENTS).encode(),
+    "marked, with CRLF": lambda: (
+        codecs.BOM_UTF8 + json.dumps(DOCUMENT, indent=1).replace("\n", "\r\n").encode()
+    ),
+    "UTF-16": lambda: json.dumps(DOCUMENT, ensure_ascii=False).encode("utf-16"),
+    "gzip under another name": lambda: gzip.compress(json.dumps(DOCUMENT).encode()),
+}
+
+
+@pytest.fixture
+def summary_of(tmp_path):
+    def summarize(content):
+        (path := tmp_path / "given.json").write_bytes(content)
+        return made_up.summary_of(path)
+
+    return summarize
+
+
+@pytest.mark.parametrize("block_bytes", [700, 1 << 20])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_in_any_size_of_block(summary_of, summarize, monkeypatch, layout, block_bytes):
+    expected = summarize(*EVENTS)
+    monkeypatch.setattr(chrome_file, "BLOCK_BYTES", block_bytes)
+    assert summary_of(LAYOUTS[layout]()) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_workers_read_what_one_process_reads(trace_of, monkeypatch):
+    path = trace_of(*EVENTS)
+    alone = read_chrome(path)
+    monkeypatch.setattr(chrome_file, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(chrome_workers, "_SLOT_BYTES", 3100)
+    together = read_chrome(path, jobs=2)
+    assert together.argument_texts(slice(None)) == alone.argument_texts(slice(None))
+    assert (together.events.start == alone.events.start).all() and len(alone.events) == len(EVENTS)
+
+
+def test_standard_input(shell, summarize):
+    packed = gzip.compress(json.dumps(DOCUMENT).encode())
+    done = shell.run("pprof-summary", "--format=json", "-", input=packed, encoding=None)
+    assert json.loads(done.stdout) == summarize(*EVENTS), done.stderr
+
+
+def as_torch_writes(*events):
+    template = (
+        b'\n  {\n    "ph": "X", "cat": "cpu_op", "name": "%b", "pid": 1, "tid": 1,\n'
+        b'    "ts": %d, "dur": 5,\n    "args": {\n      %b\n    }\n  }'
+    )
+    listed = b",".join(template % (name, 10 * at, arguments) for at, (name, arguments) in enumerate(events))
+    return (
+        b'{"traceEvents": [%b\n],\n"traceName": "C:\\Users\\x.json",\n"baseTimeNanoseconds": 1000 }' % listed
+    )
+
+
+@pytest.mark.parametrize("position", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("name", "arguments", "read_as", "said"),
+    [
+        (b'a"b', b"", 'a"b', "Escaped"),
+        (b"a\\d\\", b"", "a\\d\\", "Escaped"),
+        (b"a\n\x1bb", b"", "a\n\x1bb", "Escaped"),
+        (b"a\xffb", b"", "a\ufffdb", "not text"),
+        (b"x", b'"k": [inf, -inf, nan, NaN], "s": "nan"', "x", "inf or nan"),
+        (b"x", b'"k": "a"b", "n": 3', "x", "whole numbers"),
+    ],
+)
+def test_what_torch_writes_that_is_not_json(summary_of, position, name, arguments, read_as, said):
+    events = [(b"fine", b'"n": 1')] * 2
+    events.insert(position, (name, arguments))
+    summary = summary_of(as_torch_writes(*events))
+    assert {row["name"]: row["calls"] for row in summary["ops"]} == {"fine": 2, read_as: 1}
+    assert said in "".join(summary["notices"]) and "cut short" not in "".join(summary["notices"])
+
+
+def test_real_files_from_both_of_torchs_profilers(shell):
+    source = r"""
+        import torch
+        profilers = {"new": torch.profiler.profile(record_shapes=True)}
+        profilers["old"] = torch.autograd.profiler_legacy.profile()
+        for name, profiler in profilers.items():
+            with profiler, torch.profiler.record_function('a"b'):
+                torch.ones(1).clamp(max=float("inf"))
+            profiler.export_chrome_trace(name + ".json")
+    """
+    assert shell.run("python", shell.write("both.py", source)).returncode == 0
+    for name in ("new", "old"):
+        summary = shell.summarize(f"{name}.json")
+        assert (
+            by_name(summary["ops"])["aten::clamp"]["calls"] == by_name(summary["scopes"])['a"b']["calls"] == 1
+        )
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_cut_short_gives_its_whole_events(summary_of, pack):
+    summary = summary_of(pack(json.dumps(DOCUMENT).encode())[:-1500])
+    assert 100 < summary["ops"][0]["calls"] < 300 and "cut short" in "".join(summary["notices"])
+
+
+def test_begin_and_end_pairs(summarize):
+    def edge(phase, time, name="", tid=1):
+        return {"ph": phase, "cat": "cpu_op", "name": name, "ts": time, "pid": 1, "tid": tid}
+
+    edges = [
+        edge("E", 0),
+        edge("B", 10, "outer"),
+        edge("B", 15, "open", tid=2),
+        edge("B", 20, "inner"),
+        edge("E", 30),
+    ]
+    summary = summarize(*edges, edge("B", 30, "inner"), edge("E", 35), edge("E", 50))
+    times = {row["name"]: (row["calls"], row["self_ns"]) for row in summary["ops"]}
+    assert times == {"outer": (1, 25_000), "inner": (2, 15_000), "open": (1, 35_000)}
+    assert len(summary["notices"]) == 2
+
+
+@pytest.mark.parametrize("origin", [50_000, 1_700_000_000_000_000])
+def test_absurd_values_are_set_aside_and_counted(summarize, origin):
+    good = [
+        each
+        for at in range(1, 121)
+        for each in (
+            launch(origin + 10 * at, origin + 10 * at + 1, at),
+            kernel("good", origin + 10 * at + 2, origin + 10 * at + 7, at),
+        )
+    ]
+    huge_id = [launch(origin, origin + 1, 2**64 - 1), kernel("good", origin + 2, origin + 7, 2**64 - 1)]
+    absurd = [
+        kernel("at zero", 0, 5, 500),
+        kernel("backwards", origin + 9, origin + 8, 501),
+        kernel("endless", origin + 8, origin + 1100, 502),
+        kernel("never", 1e300, 1e300, 503),
+        {**op("no fields", origin, origin + 1), "args": None, "cat": None},
+    ]
+    summary = summarize(*good, *huge_id, *absurd, 7)
+    assert summary["kernels"] == [{"name": "good", "calls": 121, "total_ns": 605_000}]
+    assert summary["devices"][0]["span_ns"] == 1_205_000
+    assert sum(" 1 event" in notice or " 1 device event" in notice for notice in summary["notices"]) == 6
+
+
+@pytest.mark.parametrize("lean", [False, True])
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        (lambda: b"[" * 10**6, "levels deep"),
+        (lambda: b"[" * 300 + b"]" * 300, "levels deep"),
+        (lambda: b'"' + b"x" * (70 << 20), "64.0 MiB"),
+    ],
+)
+def test_the_limits(tmp_path, lean, value, words):
+    (path := tmp_path / "huge.json").write_bytes(
+        b'[{"ph":"X","cat":"cpu_op","args":{"Input Dims":%b}}]' % value()
+    )
+    with pytest.raises(UnreadableTrace, match=words):
+        read_chrome(path, lean)
