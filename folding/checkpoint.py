@@ -1,6 +1,7 @@
 """What has been folded, kept in the spool in place of the records that it came from. See docs/formats.md."""
 
 import dataclasses
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from pprof_run.model.totals import Totals
 from pprof_run.readers.spool_process import Progress
 
 _STATE = "state.msgpack"
+_CHECKSUM_BYTES = 4
 _Stored = TypeVar("_Stored")
 
 
@@ -55,7 +57,9 @@ def _write(path: Path, value: object) -> None:
         return array.dtype.str, np.ascontiguousarray(array).data.cast("B") if len(array) else memoryview(b"")
 
     draft = path.with_suffix(".draft")
-    draft.write_bytes(msgspec.msgpack.encode(value, enc_hook=column))
+    content = msgspec.msgpack.encode(value, enc_hook=column)
+    with open(draft, "wb") as file:
+        file.writelines((content, _checksum(content)))
     draft.replace(path)
 
 
@@ -63,4 +67,12 @@ def _read(path: Path, kind: type[_Stored]) -> _Stored:
     def column(_: type, stored: Any) -> Any:
         return np.frombuffer(stored[1], stored[0]).copy()
 
-    return msgspec.msgpack.decode(path.read_bytes(), type=kind, dec_hook=column)
+    stored = memoryview(path.read_bytes())
+    content = stored[:-_CHECKSUM_BYTES]
+    if _checksum(content) != stored[-_CHECKSUM_BYTES:]:
+        raise ValueError(f"{path.name} does not match its checksum")
+    return msgspec.msgpack.decode(content, type=kind, dec_hook=column)
+
+
+def _checksum(content: bytes | memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES, "little")

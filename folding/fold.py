@@ -18,6 +18,8 @@ from pprof_run.collectors.agent import gate, layout
 from pprof_run.folding import checkpoint
 from pprof_run.folding.assembly import assemble
 from pprof_run.folding.keeper import Keeper, Segments
+from pprof_run.model.arguments import values_of
+from pprof_run.model.columns import check_64_bits
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.model.kinds import HOST_RANGES, Kind
 from pprof_run.model.run import STEPS_TID
@@ -38,7 +40,13 @@ _BYTES_PER_BUDGETED_EVENT = 32
 def read_spool(spool: Path) -> Trace:
     """From its last checkpoint on. The spool is left as it is."""
     with _damage_reported(spool):
-        return Fold(spool).finish()
+        trace = Fold(spool).finish()
+        # Damage that would otherwise show only in the middle of an analysis.
+        values_of("", trace.arguments)
+        check_64_bits(
+            (trace.run, trace.processes, trace.systems, [each.memory for each in trace.steps or ()])
+        )
+        return trace
 
 
 @contextlib.contextmanager

@@ -73,6 +73,7 @@ class Segments:
             lengths[lengths.argmax()] += FOREVER  # any process's slowest may be the one that is named
             np.maximum.at(slowness, segments, lengths)
             is_traced[segments[own.having(Flag.NOT_TRACED)]] = False
+        is_traced[1:] |= is_traced[:-1]  # the stall that closes a window is at the start of the next step
         return count, slowness, is_traced
 
 

@@ -16,25 +16,17 @@ _ID_RANGE = 1 << 53  # leaves room to shift ids when traces merge
 
 def values_of(key: str, objects: Sequence[bytes]) -> list[Any]:
     """None where an object lacks the key."""
-    return list(map(attrgetter("value"), _decoder(key).decode(b"[%b]" % b",".join(objects))))
+    return _columns((key,), Any, objects)[0]
 
 
 def texts_of(keys: tuple[str, ...], objects: Sequence[bytes]) -> list[tuple[bytes, ...]]:
     """Each object's values as JSON, to compare without decoding. Empty where it lacks a key."""
-    fields = {f"field_{at}": key for at, key in enumerate(keys)}
-    holder = msgspec.defstruct(
-        "Holder", [(name, msgspec.Raw, msgspec.Raw()) for name in fields], rename=fields
-    )
-    decoded = msgspec.json.decode(b"[%b]" % b",".join(objects), type=list[holder])  # type: ignore[valid-type]
-    return list(zip(*(map(bytes, map(attrgetter(name), decoded)) for name in fields), strict=True))
+    return list(zip(*(map(bytes, column) for column in _columns(keys, msgspec.Raw, objects)), strict=True))
 
 
 def numbers_of(keys: tuple[str, ...], objects: Sequence[bytes]) -> list[Ints]:
     """A column for each key, with 0 for whatever is not a whole number that fits."""
-    fields = {f"field_{at}": key for at, key in enumerate(keys)}
-    holder = msgspec.defstruct("Holder", [(name, Any, 0) for name in fields], rename=fields, gc=False)
-    decoded = msgspec.json.decode(b"[%b]" % b",".join(objects), type=list[holder])  # type: ignore[valid-type]
-    return [_as_numbers(list(map(attrgetter(name), decoded))) for name in fields]
+    return list(map(_as_numbers, _columns(keys, Any, objects, missing=0)))
 
 
 def _as_numbers(values: Sequence[object]) -> Ints:
@@ -57,7 +49,17 @@ def as_ids(values: Sequence[object]) -> Ints:
     )
 
 
+def _columns(
+    keys: tuple[str, ...], kind: Any, objects: Sequence[bytes], missing: int | None = None
+) -> list[list[Any]]:
+    decoded = _decoder(keys, kind, missing).decode(b"[%b]" % b",".join(objects))
+    return [list(map(attrgetter(f"field_{at}"), decoded)) for at in range(len(keys))]
+
+
 @functools.cache
-def _decoder(key: str) -> msgspec.json.Decoder[list[Any]]:
-    holder = msgspec.defstruct("Holder", [("value", Any, None)], rename={"value": key}, gc=False)
-    return msgspec.json.Decoder(list[holder])  # type: ignore[valid-type]
+def _decoder(keys: tuple[str, ...], kind: Any, missing: int | None) -> msgspec.json.Decoder[list[Any]]:
+    fields = {f"field_{at}": key for at, key in enumerate(keys)}
+    default = msgspec.Raw() if kind is msgspec.Raw else missing
+    holder = msgspec.defstruct("Holder", [(name, kind, default) for name in fields], rename=fields, gc=False)
+    # Without the hook, a number too large for a float is an error.
+    return msgspec.json.Decoder(list[holder], float_hook=float)  # type: ignore[valid-type]

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -116,3 +117,8 @@ def is_in(values: Ints, members: Ints) -> Mask:
     position = ordered.searchsorted(values)
     found: Mask = np.append(ordered, 0)[position] == values
     return found & (position < len(ordered))
+
+
+def check_64_bits(value: object) -> None:
+    """Raises OverflowError for a number anywhere in it that no column could hold, as JSON's may be."""
+    msgspec.msgpack.encode(value)

@@ -64,3 +64,7 @@ class Embedded:
     totals: Totals | None
     systems: list[System]
     findings: list[Finding]
+
+    def __post_init__(self) -> None:
+        if not {track.lane.pid for track in self.tracks} <= {process.pid for process in self.processes}:
+            raise ValueError("a track belongs to no process")

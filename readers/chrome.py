@@ -11,7 +11,7 @@ import numpy as np
 
 from pprof_run.model import embedded
 from pprof_run.model.arguments import values_of
-from pprof_run.model.columns import NONE, Ints, Mask, follow, group, intern, look_up
+from pprof_run.model.columns import NONE, Ints, Mask, check_64_bits, follow, group, intern, look_up
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.model.kinds import (
     CRITICAL_PATH_CATEGORY,
@@ -44,7 +44,7 @@ def read_chrome(path: Path, lean: bool = False, jobs: int = 1) -> Trace:
     """With `lean`, it has only the arguments that a summary reads. `jobs` above 1 forks."""
     try:
         return without_endless_work(_to_trace(path, lean, jobs))
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, OverflowError) as error:
         raise UnreadableTrace(f"{path} is damaged, or is not a trace: {error}.") from error
 
 
@@ -138,6 +138,7 @@ def _embedded(path: Path, metadata: dict[str, Any]) -> embedded.Embedded | None:
     version = msgspec.convert(metadata[embedded.KEY], dict[str, Any]).get("version")
     if isinstance(version, int) and version > embedded.VERSION:
         raise UnreadableTrace(f"{path} is in format {version}, from a later pprof-run. Upgrade to read it.")
+    check_64_bits(metadata[embedded.KEY])
     return msgspec.convert(metadata[embedded.KEY], embedded.Embedded)
 
 

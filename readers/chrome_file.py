@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import gzip
 import itertools
 import json
 import re
@@ -22,6 +23,7 @@ from pprof_run.readers.chrome_repair import BOUNDARY, Repairer
 from pprof_run.readers.chrome_workers import BLOCK_BYTES, decoded_blocks
 
 STANDARD_INPUT = Path("-")
+_GZIP = b"\x1f\x8b"
 _SMALL_BLOCK_BYTES = 16 << 10
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _RESCUED = re.compile(rb'"(baseTimeNanoseconds|rank)"\s*:\s*(\d{1,19})\s*[,}]')
@@ -115,15 +117,19 @@ def _chunks(path: Path) -> Iterator[bytes]:
     source = sys.stdin.fileno() if path == STANDARD_INPUT else path
     with open(source, "rb", closefd=path != STANDARD_INPUT) as raw:
         raw.raw.name = 0  # type: ignore[attr-defined]
-        with xopen(raw, "rb", threads=0) as file:
-            pieces: list[bytes] = []
+        # xopen's faster gzip loses the last block of a file that is cut short.
+        with gzip.open(raw) if raw.peek().startswith(_GZIP) else xopen(raw, "rb", threads=0) as file:
+            pieces = bytearray()
             with contextlib.suppress(EOFError):  # it is then like any file that is cut short
                 while piece := file.read1(BLOCK_BYTES):  # type: ignore[attr-defined]
-                    pieces.append(piece)
-                    if sum(map(len, pieces)) >= BLOCK_BYTES // 2:
-                        whole, pieces = b"".join(pieces), []
-                        yield whole
-            yield b"".join(pieces)
+                    if len(piece) == BLOCK_BYTES and not pieces:
+                        yield piece
+                        continue
+                    pieces += piece
+                    if len(pieces) >= BLOCK_BYTES // 2:
+                        yield bytes(pieces)
+                        pieces.clear()
+            yield bytes(pieces)
 
 
 def _as_utf_8(chunks: Iterator[bytes]) -> Iterator[bytes]:

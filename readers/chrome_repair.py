@@ -69,7 +69,7 @@ class Repairer:
                 end = _parse(text, at)[1]
                 event, at = text[at:end], end
             except ValueError as error:
-                if not is_last and _is_only_unfinished(error, text):
+                if _is_only_unfinished(error, text, is_last):
                     break
                 following = _BOUNDARY.search(text, at)
                 end = following.start() + 1 if following else len(text)
@@ -151,9 +151,10 @@ def _skip_separators(text: str, at: int) -> int:
     return found.end() if (found := _SEPARATORS.match(text, at)) else at
 
 
-def _is_only_unfinished(error: ValueError, text: str) -> bool:
+def _is_only_unfinished(error: ValueError, text: str, is_last: bool) -> bool:
+    """In the last event, a string with no end may come of a bare quote."""
     return isinstance(error, json.JSONDecodeError) and (
-        error.msg.startswith("Unterminated") or error.pos >= len(text)
+        error.pos >= len(text) or (error.msg.startswith("Unterminated") and not is_last)
     )
 
 

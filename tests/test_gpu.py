@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.commands import calls_in
+from support.commands import calls_in, complete_events
 from support.shared import load_in_perfetto
 
 pytestmark = pytest.mark.gpu
@@ -48,7 +48,7 @@ def test_kernels_and_copies_are_joined_to_forward_and_backward_ops(shell):
         assert ops[name]["device_self_ns"] > 0, name
     work = [e for e in run.events if e["cat"] in ("kernel", "gpu_memcpy", "gpu_memset")]
     assert sum(row["device_self_ns"] for row in ops.values()) == sum(round(e["dur"] * 1000) for e in work)
-    assert load_in_perfetto(run.trace)["slices"] == len(run.events)
+    assert load_in_perfetto(run.trace)["slices"] == len(complete_events(run.trace))
 
 
 def test_user_scopes_get_their_device_time(shell):

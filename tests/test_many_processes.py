@@ -135,11 +135,12 @@ def rank_files(folder, count):
     for rank in range(count):
         events = []
         for step in range(6):
-            arrives = 1000 * step + (800 if rank == 2 else 100)
+            start = 10_000 * step
+            arrives = start + (8000 if rank == 2 else 1000)
             events += [
-                made_up.scope(f"ProfilerStep#{step}", 1000 * step, 1000 * step + 999),
-                made_up.op("aten::mm", 1000 * step + 1, arrives),
-                made_up.scope("gloo:all_reduce", arrives, 1000 * step + 900, tid=7),
+                made_up.scope(f"ProfilerStep#{step}", start, start + 9999),
+                made_up.op("aten::mm", start + 1, arrives),
+                made_up.scope("gloo:all_reduce", arrives, start + 9000, tid=7),
             ]
         made_up.save(folder / f"rank{rank}.json", events, distributedInfo={"rank": rank})
     (folder / "config.json").write_text("{}")
@@ -151,7 +152,7 @@ def test_files_reduced_apart_give_what_they_give_together(shell):
     summary = shell.summarize(folder, "--jobs=2")
     assert summary == shell.summarize(folder, "--jobs=1") == made_up.summary_of(folder)
     assert [row["rank"] for row in summary["ranks"] if row["straggler"]] == [2]
-    assert summary["ranks"][0]["collective_per_step_ns"] == 800_000
+    assert summary["ranks"][0]["collective_per_step_ns"] == 8_000_000
     assert shell.run("pprof-summary", folder, "--export=chrome=merged.json").returncode == 0
     assert shell.summarize("merged.json")["ops"] == summary["ops"]
 

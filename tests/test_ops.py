@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.commands import Shell, calls_in
+from support.commands import Shell, calls_in, complete_events
 from support.shared import load_in_perfetto
 
 both_collectors = pytest.mark.parametrize("collector", ["native", "kineto"])
@@ -43,7 +43,7 @@ def test_calls_per_op_equal_torch_profilers(shell, torchs_own, collector):
     summary = run.summary
     assert (summary["collector"], summary["steps"]["count"], summary["notices"]) == (collector, 6, [])
     assert summary["processes"][0]["peak_rss_bytes"] > 50 * 2**20
-    assert load_in_perfetto(run.trace)["slices"] == len(run.events)
+    assert load_in_perfetto(run.trace)["slices"] == len(complete_events(run.trace))
 
 
 @both_collectors

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from support.commands import complete_events
 from support.shared import load_in_perfetto, shared
 
 FETCH = """
@@ -22,4 +23,4 @@ def test_fine_tuning_gpt2(shell):
     assert run.summary["steps"]["count"] == 3
     assert run.calls()["aten::addmm"] >= 3 * 6 * 4  # steps, layers, and linear maps in a layer
     assert shell.summarize("trace.json") == run.summary
-    assert load_in_perfetto(run.trace)["slices"] == len(run.events)
+    assert load_in_perfetto(run.trace)["slices"] == len(complete_events(run.trace))

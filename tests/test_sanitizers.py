@@ -29,7 +29,7 @@ PROGRAM = """
     pprof_run.report_event("x", 1, 2)
     with torch.profiler.record_function("open across the fork"):
         if os.fork() == 0:
-            train(5)
+            [model(torch.ones(4)) for _ in range(5)]
             os._exit(0)
     assert os.wait()[1] == 0
     threading.Thread(target=lambda: torch.ones(1).sin() and threading.Event().wait(), daemon=True).start()

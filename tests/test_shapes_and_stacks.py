@@ -76,7 +76,7 @@ def test_kineto_gives_the_same_shapes_and_says_what_it_lacks(run, shell):
 def test_forward_and_backward_are_linked_as_torch_profiler_links_them(run):
     assert links_in(run.trace) == links_in(run.folder / "own.json")
     assert load_in_perfetto(run.trace) == {
-        "slices": len(run.events),
+        "slices": len(complete_events(run.trace)),
         "flows": links_in(run.trace).total(),
         "problems": {},
     }

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from support.commands import Shell, calls_in, load_json
+from support.commands import Shell, calls_in, complete_events, load_json
 from support.shared import load_in_perfetto
 
 EVERYTHING = """
@@ -72,7 +72,11 @@ def test_perfetto_shows_every_event_and_launch(run):
     work = calls_in(run.trace, "kernel", "gpu_memcpy", "gpu_memset").total()
     arrows = Counter(event["cat"] for event in load_json(run.trace)["traceEvents"] if event["ph"] == "f")
     assert arrows["ac2g"] == work
-    assert load_in_perfetto(run.trace) == {"slices": len(run.events), "flows": arrows.total(), "problems": {}}
+    assert load_in_perfetto(run.trace) == {
+        "slices": len(complete_events(run.trace)),
+        "flows": arrows.total(),
+        "problems": {},
+    }
 
 
 def test_user_scopes_alone_still_get_their_device_time(sim_shell):
