@@ -121,7 +121,7 @@ def _chunks(path: Path) -> Iterator[bytes]:
         with gzip.open(raw) if raw.peek().startswith(_GZIP) else xopen(raw, "rb", threads=0) as file:
             pieces = bytearray()
             with contextlib.suppress(EOFError):  # it is then like any file that is cut short
-                while piece := file.read1(BLOCK_BYTES):  # type: ignore[attr-defined]
+                while piece := file.read1(BLOCK_BYTES):  # type: ignore[union-attr]
                     if len(piece) == BLOCK_BYTES and not pieces:
                         yield piece
                         continue
