@@ -1,7 +1,6 @@
 """Our device figures beside Holistic Trace Analysis's, on the real traces.
 
-Usage: python benchmarks/against_hta.py PYTHON_WITH_HTA
-That Python needs: pip install HolisticTraceAnalysis==0.5.0 'pandas<3'
+Usage: python benchmarks/against_hta.py
 """
 
 import json
@@ -9,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import SHARED, run
+from measure import PPROF_SUMMARY, SHARED, python_with_hta, run
 
 TRACES = (
     "v100_dlrm_rank0",
@@ -57,20 +56,20 @@ def our_figures(summary: dict) -> dict[str, float]:
     }
 
 
-def main(python_with_hta: str) -> None:
-    summarize = [Path(sys.executable).with_name("pprof-summary"), "--format=json"]
+def main() -> None:
+    summarize = [PPROF_SUMMARY, "--format=json"]
     with tempfile.TemporaryDirectory() as scratch:
         for name in TRACES:
             trace = SHARED / "traces" / f"{name}.json.gz"
             ours = our_figures(json.loads(run([*summarize, trace], Path(scratch)).output))
-            output = run([python_with_hta, __file__, "--as-hta", trace], Path(scratch)).output
+            output = run([python_with_hta(), __file__, "--as-hta", trace], Path(scratch)).output
             print(f"{name:<42}{'ours':>14}{'HTA':>14}")
             for figure, theirs in json.loads(output.splitlines()[-1]).items():
                 print(f"  {figure:<40}{ours[figure]:>14,.1f}{theirs:>14,.1f}")
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--as-hta":
+    if sys.argv[1:2] == ["--as-hta"]:
         print(json.dumps({figure: float(value) for figure, value in htas_figures(sys.argv[2]).items()}))
     else:
-        main(sys.argv[1])
+        main()

@@ -1,19 +1,13 @@
-"""pprof-summary on v100_memory_large repeated ten times in time, beside Holistic Trace Analysis.
-
-Usage: python benchmarks/large_trace.py [PYTHON_WITH_HTA]
-That Python needs: pip install HolisticTraceAnalysis==0.5.0 'pandas<3'
-"""
+"""pprof-summary on v100_memory_large repeated ten times in time, beside HTA. speed.py runs it."""
 
 import contextlib
 import re
 import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import psutil
-from measure import SHARED, report, run
+from measure import PPROF_SUMMARY, SHARED, python_with_hta, report, run
 from xopen import xopen
 
 _COPIES = 10
@@ -58,27 +52,12 @@ def _peak_of_tree(command: list[object]) -> int:
     return peak
 
 
-def main(folder: Path, python_with_hta: str | None) -> None:
+def beside_hta(folder: Path) -> None:
     write_repeated(path := folder / "large.json")
-    ours = [Path(sys.executable).with_name("pprof-summary"), path]
-    times, theirs = [], []
-    for _ in range(3):
-        times.append(run(ours, folder).seconds)
-        theirs += [run([python_with_hta, "-c", _HTA, path], folder).seconds] if python_with_hta else []
-    report(f"pprof-summary on {path.stat().st_size / 1e6:.0f} MB", times, " s")
-    if theirs:
-        report("  Holistic Trace Analysis", theirs, " s")
-        report(
-            "  its time over ours",
-            [a / b for a, b in zip(theirs, times, strict=True)],
-            "x",
-            "goal: 10x or more",
-            digits=1,
-        )
-    shares = [_peak_of_tree(ours) / path.stat().st_size for _ in range(2)]
+    ours, htas = [PPROF_SUMMARY, path], [python_with_hta(), "-c", _HTA, path]
+    rounds = [(run(ours, folder).seconds, run(htas, folder).seconds) for _ in range(3)]
+    report(f"pprof-summary on {path.stat().st_size / 1e6:.0f} MB", [our for our, _ in rounds], " s")
+    report("  Holistic Trace Analysis", [their for _, their in rounds], " s")
+    report("    over ours", [their / our for our, their in rounds], "x", "goal: 10x or more", digits=1)
+    shares = [_peak_of_tree(ours) / path.stat().st_size for _ in range(3)]
     report("  our peak memory over the file's size", shares, "x", "goal: under 1x")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), next(iter(sys.argv[1:]), None))

@@ -7,16 +7,13 @@ import contextlib
 import json
 import os
 import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import psutil
-from measure import PPROF_RUN, SHARED, report, run
+from measure import PPROF_RUN, PPROF_SUMMARY, SHARED, SMALL_OPS, report, run_parts
 from xopen import xopen
 
-WORKLOAD = SHARED / "workloads" / "small_ops.py"
 _MIB = 1 << 20
 
 
@@ -37,7 +34,7 @@ def _size_mb(folder: Path) -> float:
 
 def _one_run(folder: Path, steps: int) -> tuple[float, float, float, float]:
     """The peaks of the program, of pprof-run and of the spool, and the wait after the program's exit."""
-    command = [*PPROF_RUN, "--spool-dir=spool", "--export=json", str(WORKLOAD), str(steps)]
+    command = [*PPROF_RUN, "--spool-dir=spool", "--export=json", str(SMALL_OPS), str(steps)]
     job = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     began, own, spool = time.perf_counter(), 0.0, 0.0
     while job.poll() is None:
@@ -69,7 +66,7 @@ def many_steps(folder: Path) -> None:
 
 
 def _largest_worker_mib(paths: list[Path]) -> float:
-    command = [str(Path(sys.executable).with_name("pprof-summary")), "--jobs=2", *map(str, paths)]
+    command = [PPROF_SUMMARY, "--jobs=2", *map(str, paths)]
     job, peak = psutil.Popen(command, stdout=subprocess.DEVNULL), 0.0
     while job.poll() is None:
         with contextlib.suppress(psutil.Error):
@@ -89,10 +86,4 @@ def many_ranks(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"steps": many_steps, "ranks": many_ranks}
-    if not WORKLOAD.exists():
-        sys.exit(f"The workload is absent: {WORKLOAD}")
-    with tempfile.TemporaryDirectory() as scratch:
-        run([*PPROF_RUN, "--collector=native", WORKLOAD, 1], Path(scratch))  # builds the recorder
-        for name in sys.argv[1:] or parts:
-            parts[name](Path(scratch))
+    run_parts(steps=many_steps, ranks=many_ranks)

@@ -5,16 +5,26 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 SHARED = HERE.parent.parent / "shared"
-PPROF_RUN = [str(Path(sys.executable).with_name("pprof-run")), f"--python={sys.executable}"]
+WORKLOADS = SHARED / "workloads"
+SMALL_OPS = WORKLOADS / "small_ops.py"
 # torch.profiler takes 5 KB an event, and must not take the machine with it.
 _MEMORY_CAP_BYTES = 12 << 30
+
+
+def command_path(name: str) -> str:
+    return str(Path(sys.executable).with_name(name))
+
+
+PPROF_RUN = [command_path("pprof-run"), f"--python={sys.executable}"]
+PPROF_SUMMARY = command_path("pprof-summary")
 
 
 class Finished(NamedTuple):
@@ -26,7 +36,7 @@ def run(command: Sequence[object], folder: Path, **variables: str) -> Finished:
     def cap_memory() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_CAP_BYTES, _MEMORY_CAP_BYTES))
 
-    environment = {**os.environ, "PYTHONPATH": str(SHARED / "workloads"), **variables}
+    environment = {**os.environ, "PYTHONPATH": str(WORKLOADS), **variables}
     began = time.perf_counter()
     done = subprocess.run(
         list(map(str, command)),
@@ -46,3 +56,25 @@ def report(label: str, values: Sequence[float], unit: str, goal: str = "", digit
         f"{value:.{digits}f}" for value in (statistics.median(values), min(values), max(values))
     )
     print(f"{label:<52} {median + unit:>10}  {f'({low} to {high})':<20} {goal}".rstrip(), flush=True)
+
+
+def run_parts(**parts: Callable[[Path], None]) -> None:
+    """Those that the command line names, or all, in a scratch folder."""
+    if not set(sys.argv[1:]) <= set(parts):
+        sys.exit(f"The parts are: {', '.join(parts)}")
+    if not SMALL_OPS.exists():
+        sys.exit(f"The workload is absent: {SMALL_OPS}")
+    with tempfile.TemporaryDirectory() as scratch:
+        run([*PPROF_RUN, "--collector=native", SMALL_OPS, 1], Path(scratch))  # builds the recorder
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(scratch))
+
+
+def python_with_hta() -> Path:
+    """Holistic Trace Analysis needs an older pandas, so it gets an environment of its own."""
+    folder = HERE.parent / ".hta_cache"
+    if not (folder / "installed").exists():
+        run([sys.executable, "-m", "venv", folder], HERE)
+        run([folder / "bin" / "pip", "install", "HolisticTraceAnalysis==0.5.0", "pandas<3"], HERE)
+        (folder / "installed").touch()
+    return folder / "bin" / "python"

@@ -1,43 +1,17 @@
-"""What profiling costs on small_ops.py, side by side with torch.profiler.
+"""What recording costs the program, on small_ops.py, side by side with torch.profiler.
 
-Usage: python benchmarks/overhead.py [whole] [step] [detail] [memory]
+Usage: python benchmarks/overhead.py [step] [detail] [memory]
 """
 
 import importlib.util
 import os
-import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from measure import HERE, PPROF_RUN, SHARED, report, run
+from measure import HERE, PPROF_RUN, SMALL_OPS, WORKLOADS, report, run, run_parts
 
-WORKLOAD = SHARED / "workloads" / "small_ops.py"
-STEPS = 300
 _TURN = 8  # steps
-
-
-def whole_process(folder: Path) -> None:
-    ours, torchs, ratios = [], [], []
-    for _ in range(3):
-        # Ours is small beside the noise of importing torch, so it gets more runs.
-        pairs = [
-            (
-                run([sys.executable, WORKLOAD, STEPS], folder).seconds,
-                run([*PPROF_RUN, WORKLOAD, STEPS], folder).seconds,
-            )
-            for _ in range(5)
-        ]
-        bare, profiled = map(statistics.median, zip(*pairs, strict=True))
-        ours.append(profiled - bare)
-        torchs.append(
-            run([sys.executable, HERE / "under_torch_profiler.py", WORKLOAD, STEPS], folder).seconds - bare
-        )
-        ratios.append(torchs[-1] / ours[-1])
-    report(f"added time for trace and table, {STEPS} steps", ours, " s")
-    report("  the same for torch.profiler", torchs, " s")
-    report("  torch.profiler's over ours", ratios, "x", "goal: 30x or more", digits=0)
 
 
 def step_time(folder: Path) -> None:
@@ -111,7 +85,7 @@ def _start(command: list[object], folder: Path) -> subprocess.Popen[str]:
     return subprocess.Popen(
         list(map(str, command)),
         cwd=folder,
-        env={**os.environ, "PYTHONPATH": str(WORKLOAD.parent)},
+        env={**os.environ, "PYTHONPATH": str(WORKLOADS)},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -128,14 +102,14 @@ def _take_steps(process: subprocess.Popen[str], count: int) -> float:
 def memory(folder: Path) -> None:
     probe = folder / "peak.py"
     probe.write_text(
-        f"import runpy\nrunpy.run_path({str(WORKLOAD)!r}, run_name='__main__')\n"
+        f"import runpy\nrunpy.run_path({str(SMALL_OPS)!r}, run_name='__main__')\n"
         "print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0])\n"
     )
 
     def peak_mib(launcher: list[str], steps: int) -> float:
         return int(run([*launcher, probe, steps], folder).output.split()[-1]) / 1024
 
-    for steps in (STEPS, 10 * STEPS):
+    for steps in (300, 3_000):
         added = [
             peak_mib([*PPROF_RUN, "-o", os.devnull], steps) - peak_mib([sys.executable], steps)
             for _ in range(3)
@@ -146,10 +120,4 @@ def memory(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"whole": whole_process, "step": step_time, "detail": detail, "memory": memory}
-    if not WORKLOAD.exists():
-        sys.exit(f"The workload is absent: {WORKLOAD}")
-    with tempfile.TemporaryDirectory() as scratch:
-        run([*PPROF_RUN, "--collector=native", WORKLOAD, 1], Path(scratch))  # builds the recorder
-        for name in sys.argv[1:] or parts:
-            parts[name](Path(scratch))
+    run_parts(step=step_time, detail=detail, memory=memory)

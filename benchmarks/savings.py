@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import HERE, PPROF_RUN, report, run
+from measure import HERE, PPROF_RUN, PPROF_SUMMARY, report, run
 
 FAULTS = ("input-bound", "tiny-ops", "recompile", "untraced-time", "gc-pause", "slow-step")
 _WARM_UP_STEPS = 2
@@ -18,7 +18,7 @@ _WARM_UP_STEPS = 2
 def _profile(folder: Path, *arguments: str) -> tuple[float, dict[str, int]]:
     """The mean step after warm-up, and each finding's cost."""
     run([*PPROF_RUN, HERE.parent / "examples" / "faults.py", *arguments], folder)
-    summarize = [Path(sys.executable).with_name("pprof-summary"), "--format=json", "--by=step", "trace.json"]
+    summarize = [PPROF_SUMMARY, "--format=json", "--by=step", "trace.json"]
     summary = json.loads(run(summarize, folder).output)
     mean_ns = statistics.mean(row["total_ns"] for row in summary["rows"][_WARM_UP_STEPS:])
     return mean_ns, {finding["rule"]: finding["cost_ns"] for finding in summary["findings"]}
