@@ -9,6 +9,7 @@ from pprof_run.analysis.timeline import Timeline
 from pprof_run.analysis.work import calls_behind
 from pprof_run.model.columns import NONE, Ints, follow
 from pprof_run.model.kinds import ON_DEVICE, Kind
+from pprof_run.model.trace import Trace
 
 
 class Coded(NamedTuple):
@@ -52,8 +53,14 @@ def event_columns(timeline: Timeline) -> dict[str, NDArray[Any] | Coded]:
         "tid": of_lanes([lane.tid for lane in trace.lanes]),
         "thread": Coded(events.lane, [lane.name for lane in trace.lanes]),
         "line": Coded(events.stack + 1, ["", *(stack.where or "" for stack in trace.stacks)]),
-        "args": Coded(events.arguments + 1, ["{}", *map(bytes.decode, trace.arguments)]),
+        "args": _arguments(trace),
     }
+
+
+def _arguments(trace: Trace) -> Coded:
+    codes, numbered = trace.events.arguments + 1, np.flatnonzero(trace.events.sequence != NONE)
+    codes[numbered] = np.arange(len(numbered)) + len(trace.arguments) + 1
+    return Coded(codes, list(map(bytes.decode, [b"{}", *trace.arguments, *trace.argument_texts(numbered)])))
 
 
 def _steps(timeline: Timeline, parent: Ints, on_device: Ints) -> Ints:

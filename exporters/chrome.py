@@ -18,11 +18,12 @@ from pprof_run.exporters.chrome_tracks import assign_tracks
 from pprof_run.exporters.json_columns import Number, interleaved, same_shaped
 from pprof_run.exporters.report import Report
 from pprof_run.model import embedded
+from pprof_run.model.arguments import SEQUENCE_BITS, with_sequences
 from pprof_run.model.columns import NONE, Ints, group, runs, stable_order
 from pprof_run.model.kinds import STEP_CATEGORY, WORK, Kind, current_category
 from pprof_run.model.rows import Finding
 from pprof_run.model.run import STEPS_TID
-from pprof_run.model.trace import SEQUENCE_BITS, Trace
+from pprof_run.model.trace import Trace
 
 extension = ".json"
 
@@ -189,16 +190,8 @@ class _Writer:
         ]
 
     def _endings(self, rows: Ints) -> list[bytes]:
-        events, arguments = self._trace.events, self._arguments[self._trace.events.arguments[rows]]
-        numbered = np.flatnonzero(events.sequence[rows] != NONE)
-        threads, numbers = np.divmod(events.sequence[rows[numbered]], 1 << SEQUENCE_BITS)
-        texts = map(
-            b'"Sequence number":%d,"Fwd thread id":%d}'.__mod__,
-            zip(numbers.tolist(), threads.tolist(), strict=True),
-        )
-        arguments[numbered] = _texts(
-            own[:-1] + b"," if len(own) > 2 else b"{" for own in arguments[numbered]
-        ) + _texts(texts)
+        events = self._trace.events
+        arguments = with_sequences(self._arguments[events.arguments[rows]], events.sequence[rows])
         has_any = (events.arguments[rows] != NONE) | (events.sequence[rows] != NONE)
         endings: list[bytes] = (
             _texts([b"", b',"args":'])[has_any.astype(np.int8)] + arguments + b"}"

@@ -8,10 +8,24 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from pprof_run.model.columns import NONE, Ints
 
 _ID_RANGE = 1 << 53  # leaves room to shift ids when traces merge
+
+SEQUENCE_BITS = 44
+
+
+def with_sequences(objects: NDArray[np.object_], sequence: Ints) -> NDArray[np.object_]:
+    """Adds autograd's numbers to the JSON objects of the events that have them, in place."""
+    numbered = np.flatnonzero(sequence != NONE)
+    threads, numbers = np.divmod(sequence[numbered], 1 << SEQUENCE_BITS)
+    pairs = zip(numbers.tolist(), threads.tolist(), strict=True)
+    openings = (own[:-1] + b"," if len(own) > 2 else b"{" for own in objects[numbered])
+    endings = map(b'"Sequence number":%d,"Fwd thread id":%d}'.__mod__, pairs)
+    objects[numbered] = np.fromiter(openings, object) + np.fromiter(endings, object)
+    return objects
 
 
 def values_of(key: str, objects: Sequence[bytes]) -> list[Any]:

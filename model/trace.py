@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pprof_run.model.arguments import values_of
+from pprof_run.model.arguments import values_of, with_sequences
 from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order
 from pprof_run.model.kinds import Kind, among
 from pprof_run.model.nesting import Intervals
@@ -22,7 +22,6 @@ from pprof_run.model.steps import CountedSteps
 from pprof_run.model.system import System
 from pprof_run.model.totals import Totals
 
-SEQUENCE_BITS = 44
 _ALL = slice(None)
 _DTYPES = {
     "start": np.int64,
@@ -204,7 +203,9 @@ class Trace:
         return any(text in b"".join(batch) for batch in batches)
 
     def argument_texts(self, rows: Ints) -> list[bytes]:
-        return list(map([*self.arguments, b"{}"].__getitem__, self.events.arguments[rows].tolist()))
+        objects = np.fromiter([*self.arguments, b"{}"], object)[self.events.arguments[rows]]
+        texts: list[bytes] = with_sequences(objects, self.events.sequence[rows]).tolist()
+        return texts
 
     def debug_handles(self, rows: Ints) -> list[int]:
         return [NONE if handle is None else handle for handle in self.argument("Debug handle", rows)]

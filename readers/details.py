@@ -7,11 +7,12 @@ import re
 
 import numpy as np
 
+from pprof_run.model.arguments import SEQUENCE_BITS
 from pprof_run.model.columns import NONE, Ints, group, look_up
 from pprof_run.model.frames import users_place
 from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY
 from pprof_run.model.run import Stack
-from pprof_run.model.trace import SEQUENCE_BITS, Flows, Trace
+from pprof_run.model.trace import Flows, Trace
 from pprof_run.readers.chunks import Tag
 from pprof_run.readers.streams import Notes, Streams
 

@@ -64,7 +64,6 @@ class Introduction(_Entry, tag="process"):
 
 class Role(_Entry, tag="role"):
     name: str
-    is_worker: bool
 
 
 class Rank(_Entry, tag="rank"):

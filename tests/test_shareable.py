@@ -156,3 +156,12 @@ def test_load_gives_the_same_tables_to_pandas_and_polars(ranks):
         == pandas.DataFrame(profile.events).query("name == 'aten::mm'").self_ns.sum()
         == summary["ops"][0]["self_ns"]
     )
+
+
+def test_a_runs_parquet_file_has_the_arguments_of_its_trace(shell):
+    import polars
+
+    shell.profile("import torch\ntorch.ones(1, requires_grad=True).sin().backward()", "--export=parquet")
+    live = polars.read_parquet(shell.folder / "trace.parquet")["args"].to_list()
+    assert sorted(live) == sorted(pprof_run.load(shell.folder / "trace.json").events["args"])
+    assert any("Sequence number" in each for each in live)

@@ -32,11 +32,11 @@ def introduce_process(log: ProcessLog, forked: bool) -> None:
 def follow_names(log: ProcessLog, recorder: NativeRecorder | None, on_worker: Callable[[], None]) -> None:
     def name_child(_: object = None) -> None:
         if (name := multiprocessing.current_process().name) != "MainProcess":
-            log.write("role", name=name, is_worker=False)
+            log.write("role", name=name)
 
     def name_worker(worker: Any) -> None:
         if threading.current_thread() is threading.main_thread() and multiprocessing.parent_process():
-            log.write("role", name=f"DataLoader worker {worker.id}", is_worker=True)
+            log.write("role", name=f"DataLoader worker {worker.id}")
             on_worker()
 
     def note_rank(group: Any) -> None:
