@@ -82,9 +82,10 @@ def main(
     """
     tune_for_columns()
     from pprof_run.exporters.report import Report, check_view
-    from pprof_run.folding.inputs import distinct_files, read_traces
+    from pprof_run.folding.inputs import read_traces
     from pprof_run.folding.many_files import default_jobs, summarize_files
     from pprof_run.readers.chrome_file import STANDARD_INPUT
+    from pprof_run.readers.folders import distinct_files
 
     with exit_on_error():
         view = View(by, sort, top, pattern, steps)

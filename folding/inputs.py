@@ -1,7 +1,7 @@
 """Reads whatever pprof-summary is given: trace files, folders of them, and spools."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,43 +12,30 @@ from pprof_run.analysis.totals import totals_of
 from pprof_run.folding.fold import read_spool
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.model.merge import merge
+from pprof_run.model.run import Run
 from pprof_run.model.trace import Trace
 from pprof_run.readers.chrome import read_chrome
+from pprof_run.readers.folders import distinct_files, passed_over
 from pprof_run.readers.spool import is_spool
 
-COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
-_TRACE_ENDINGS = (".json", *(f".json{suffix}" for suffix in COMPRESSED_SUFFIXES))
+_HOLDS_NOTHING = "holds no PyTorch ops and no device activity."
 _Result = TypeVar("_Result")
-
-
-def files_in(path: Path) -> list[Path]:
-    """What would be read for `path`."""
-    if not path.is_dir() or is_spool(path):
-        return [path]
-    try:
-        children = sorted(path.iterdir())
-    except OSError as error:
-        raise UnreadableTrace(f"cannot read {path}: {error.strerror}.") from error
-    # macOS leaves a hidden `._name` beside each file that it copies.
-    visible = (child for child in children if not child.name.startswith("."))
-    return [child for child in visible if child.name.lower().endswith(_TRACE_ENDINGS) or is_spool(child)]
-
-
-def distinct_files(paths: Sequence[Path]) -> list[Path]:
-    return list({file.resolve(): file for path in paths for file in files_in(path)}.values())
 
 
 def read_file(file: Path, lean: bool = False, jobs: int = 1) -> Trace:
     trace = read_spool(file) if is_spool(file) else read_chrome(file, lean, jobs)
-    if trace.run.collector is None and not (trace.run.ops_collected or trace.run.devices_collected):
-        return trace.with_notices("The trace holds no PyTorch ops and no device activity.")
-    return trace
+    return trace.with_notices(f"The trace {_HOLDS_NOTHING}") if _is_empty(trace.run) else trace
+
+
+def _is_empty(run: Run) -> bool:
+    return run.collector is None and not (run.ops_collected or run.devices_collected)
 
 
 def without_strays(
-    results: Mapping[Path, _Result | UnreadableTrace], paths: Sequence[Path]
+    results: Mapping[Path, _Result | UnreadableTrace], paths: Sequence[Path], run_of: Callable[[_Result], Run]
 ) -> tuple[list[_Result], list[str]]:
     """A folder may hold other files, or one rank's damaged one. A file that the user named must be read."""
+    notices = [each for path in paths if path.is_dir() and not is_spool(path) for each in passed_over(path)]
     strays = {file: result for file, result in results.items() if isinstance(result, UnreadableTrace)}
     for file in strays.keys() & set(paths):
         raise strays[file]
@@ -57,9 +44,15 @@ def without_strays(
             ", ".join(map(str, paths)),
             "".join(f" {error}" for error in list(strays.values())[:1]),
         )
-        raise UnreadableTrace(f"there is no trace (*.json, *.json.gz) in {folders}.{causes}")
-    kept = [result for result in results.values() if not isinstance(result, UnreadableTrace)]
-    return kept, [f"Skipped a file: {error}" for error in strays.values()]
+        raise UnreadableTrace(
+            " ".join([f"there is no trace (*.json, *.json.gz) in {folders}.{causes}", *notices])
+        )
+    kept = {file: result for file, result in results.items() if not isinstance(result, UnreadableTrace)}
+    empty = [file for file, result in kept.items() if _is_empty(run_of(result)) and file not in paths]
+    for file in empty if len(empty) < len(kept) else ():
+        del kept[file]
+        notices.append(f"Skipped a file: {file} {_HOLDS_NOTHING}")
+    return list(kept.values()), [f"Skipped a file: {error}" for error in strays.values()] + notices
 
 
 def read_traces(paths: Sequence[Path], lean: bool = False, jobs: int = 1) -> Trace:
@@ -70,7 +63,7 @@ def read_traces(paths: Sequence[Path], lean: bool = False, jobs: int = 1) -> Tra
             results[file] = read_file(file, lean, jobs)
         except UnreadableTrace as error:
             results[file] = error
-    traces, notices = without_strays(results, paths)
+    traces, notices = without_strays(results, paths, lambda trace: trace.run)
     if len(traces) == 1:
         return traces[0].with_notices(*notices)
     ranked, rank_notices = _with_ranks(list(map(_with_whole_run, traces)))

@@ -12,8 +12,9 @@ from pathlib import Path
 from pprof_run.analysis.combining import combine
 from pprof_run.analysis.study import Study
 from pprof_run.analysis.summary import Summary
-from pprof_run.folding.inputs import distinct_files, read_file, without_strays
+from pprof_run.folding.inputs import read_file, without_strays
 from pprof_run.model.errors import PprofRunError, UnreadableTrace, WrongCall
+from pprof_run.readers.folders import distinct_files
 
 _MOST_JOBS_BY_DEFAULT = 8  # each holds a whole file
 _CONNECT_TIMEOUT_S = 10
@@ -33,7 +34,7 @@ def summarize_files(
     if len(files) == 1 and not scheduler:
         reduce = functools.partial(reduce, jobs=jobs)
     results = _on_cluster(reduce, files, scheduler) if scheduler else _in_processes(reduce, files, jobs)
-    reduced, notices = without_strays(dict(zip(files, results, strict=True)), paths)
+    reduced, notices = without_strays(dict(zip(files, results, strict=True)), paths, lambda each: each[0].run)
     summaries = map(combine, zip(*reduced, strict=True))
     return [dataclasses.replace(summary, notices=summary.notices + notices) for summary in summaries]
 

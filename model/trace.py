@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -216,7 +217,11 @@ class Trace:
         return "stacks" in self.run.detail or bool(self.events.is_any([Kind.PYTHON_FRAME]).any())
 
     def pids(self, rows: Ints) -> Ints:
-        return np.array([lane.pid for lane in self.lanes], np.int64)[self.events.lane[rows]]
+        return self._pid_of_lanes[self.events.lane[rows]]
+
+    @functools.cached_property
+    def _pid_of_lanes(self) -> Ints:
+        return np.array([lane.pid for lane in self.lanes], np.int64)
 
     def process_of_lanes(self) -> list[Process]:
         by_pid = {process.pid: process for process in self.processes}

@@ -122,8 +122,11 @@ def _pair_begins(entries: Entries) -> list[str]:
     if not len(rows):
         return []
     is_begin, time = _having(entries, lambda key: key.ph == "B")[rows], entries.start[rows]
-    thread = intern((str(key.pid), str(key.tid)) for key in entries.keys)[1][entries.key[rows]]
-    end, strays = paired_ends(thread, time, is_begin)
+    # Where every end names its begin, pairs may cross, as Python frames and scopes do.
+    begun, ended = ({key.name for key in entries.keys if key.ph == phase} for phase in "BE")
+    by_name = ended <= begun
+    series = intern((str(key.pid), str(key.tid), by_name and key.name) for key in entries.keys)[1]
+    end, strays = paired_ends(series[entries.key[rows]], time, is_begin)
     last_ns = (entries.start + entries.duration.clip(min=0)).max()
     entries.duration[rows[is_begin]] = np.where(end == NONE, last_ns, time[end]) - time[is_begin]
     unended = int(np.count_nonzero(end == NONE))
@@ -144,7 +147,7 @@ def _embedded(path: Path, metadata: dict[str, Any]) -> embedded.Embedded | None:
 
 def _rank(metadata: dict[str, Any]) -> int | None:
     rank = msgspec.convert(metadata.get("distributedInfo") or {}, dict[str, Any]).get("rank")
-    return rank if isinstance(rank, int) and rank >= 0 else None
+    return int(str(rank)) if re.fullmatch(r"\d{1,9}", str(rank), re.ASCII) else None
 
 
 def _events(

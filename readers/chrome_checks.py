@@ -43,7 +43,7 @@ def without_absurd_times(events: Events, base_ns: int) -> tuple[Events, list[str
         calls = events.rows_of(Kind.RUNTIME_CALL) if on_device.any() else np.empty(0, np.int64)
         is_far = (is_zero & (first - base_ns > _HOUR_NS)) | (np.abs(start - middle) > _YEAR_NS)
         launch = look_up(events.correlation[calls], start[calls] - base_ns, events.correlation[on_device])
-        is_alone = first - base_ns > max(int(others.max()) - first, _MILLISECOND_NS)
+        is_alone = first - events.end[on_device] > max(int(others.max()) - first, _MILLISECOND_NS)
         is_far[on_device] |= (launch > _MILLISECOND_NS) | is_alone
     is_far |= events.end - start > _YEAR_NS
     counts = {"a negative duration": is_backwards, "a time far from all the others": is_far & ~is_backwards}

@@ -5,8 +5,6 @@ import contextlib
 import gzip
 import itertools
 import json
-import re
-import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from lzma import LZMAError
@@ -16,17 +14,16 @@ from typing import Any, NamedTuple
 from xopen import xopen
 
 from pprof_run.model.errors import UnreadableTrace
-from pprof_run.model.text import size_text
+from pprof_run.model.text import count_of, size_text
 from pprof_run.readers.chrome_entries import Entries, decode_entries, join_entries
-from pprof_run.readers.chrome_limits import MOST_EVENT_BYTES, MOST_METADATA_BYTES, OverLimit, levels
-from pprof_run.readers.chrome_repair import BOUNDARY, Repairer
+from pprof_run.readers.chrome_limits import MOST_EVENT_BYTES, MOST_METADATA_BYTES, OverLimit
+from pprof_run.readers.chrome_metadata import not_a_list_of_events, salvaged, up_to_the_events
+from pprof_run.readers.chrome_repair import BOUNDARY, PHASE, Repairer
 from pprof_run.readers.chrome_workers import BLOCK_BYTES, decoded_blocks
 
 STANDARD_INPUT = Path("-")
 _GZIP = b"\x1f\x8b"
 _SMALL_BLOCK_BYTES = 16 << 10
-_EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
-_RESCUED = re.compile(rb'"(baseTimeNanoseconds|rank)"\s*:\s*(\d{1,19})\s*[,}]')
 
 
 class Document(NamedTuple):
@@ -46,7 +43,7 @@ def read_document(path: Path, lean: bool, jobs: int) -> Document:
 
 def _read(path: Path, lean: bool, jobs: int) -> Document:
     chunks = _as_utf_8(_chunks(path))
-    head, rest = _up_to_the_events(path, chunks)
+    head, rest = up_to_the_events(path, chunks)
     events = _EventList(lean)
     for block, entries in decoded_blocks(_blocks(itertools.chain([rest], chunks)), lean, jobs):
         events.add(block, entries)
@@ -54,7 +51,7 @@ def _read(path: Path, lean: bool, jobs: int) -> Document:
 
     entries, repairer, notices = join_entries(events.parts), events.repairer, []
     if not head and not any(key.ph for key in entries.keys) and (len(entries.key) or repairer.notices):
-        raise UnreadableTrace(f"{path} is not a trace: it is a list, but not of events.")
+        raise not_a_list_of_events(path)
     if not repairer.has_ended:
         if not len(entries.key):
             raise UnreadableTrace(f"{path} is damaged: it ends before its first whole event.")
@@ -62,17 +59,23 @@ def _read(path: Path, lean: bool, jobs: int) -> Document:
     tail = events.waiting if repairer.has_ended else b"]}"
     metadata = repairer.metadata_in(head + tail) if head else {}
     if metadata is None:
-        metadata = repairer.metadata_in(head + b"]}") or {}
-        found = {key.decode(): int(value) for key, value in _RESCUED.findall(head + tail)}
-        metadata.setdefault("baseTimeNanoseconds", found.get("baseTimeNanoseconds", 0))
-        metadata.setdefault("distributedInfo", {"rank": found.get("rank")})
+        metadata = (repairer.metadata_in(head + b"]}") or {}) | salvaged(head + tail)
         notices.append(
             f"{path.name} is damaged or cut short beside its events, so some of its metadata is lost."
         )
+        notices += _unread(path, tail)
     elif not head and tail[1:].strip(b"} \t\r\n"):
-        notices.append(f"Ignored what follows the list of events in {path.name}.")
+        notices += _unread(path, tail) or [f"Ignored what follows the list of events in {path.name}."]
     metadata.pop("traceEvents", None)
     return Document(entries, metadata, notices + repairer.notices)
+
+
+def _unread(path: Path, tail: bytes) -> list[str]:
+    count = len(PHASE.findall(tail))
+    return [
+        f"Left out {count_of(count, 'event')} after the end of the list in {path.name}. "
+        "If it is several traces joined, give them as separate files."
+    ] * bool(count)
 
 
 class _EventList:
@@ -114,7 +117,7 @@ class _EventList:
 
 def _chunks(path: Path) -> Iterator[bytes]:
     # Without its name, xopen goes by the content: browsers unpack a download and keep its `.gz`.
-    source = sys.stdin.fileno() if path == STANDARD_INPUT else path
+    source = 0 if path == STANDARD_INPUT else path
     with open(source, "rb", closefd=path != STANDARD_INPUT) as raw:
         raw.raw.name = 0  # type: ignore[attr-defined]
         # xopen's faster gzip loses the last block of a file that is cut short.
@@ -141,29 +144,6 @@ def _as_utf_8(chunks: Iterator[bytes]) -> Iterator[bytes]:
         if encoding.startswith("utf-8")
         else map(str.encode, codecs.iterdecode(chunks, encoding, "replace"))
     )
-
-
-def _up_to_the_events(path: Path, chunks: Iterator[bytes]) -> tuple[bytes, bytes]:
-    """The text through the list's opening bracket, which is nothing for a bare list, and the rest so far."""
-    text, searched = b"", 0
-    for chunk in chunks:
-        if not (text := (text + chunk).lstrip()):
-            continue
-        if text.startswith(b"["):
-            return b"", text[1:]
-        if not text.startswith(b"{"):
-            raise UnreadableTrace(f"{path} is not a trace: it is not JSON.")
-        for found in itertools.islice(_EVENTS_KEY.finditer(text, max(searched - 100, 0)), 100):
-            if levels(text[: found.start()])[-1] == 1:
-                return text[: found.end()], text[found.end() :]
-        if (searched := len(text)) > MOST_METADATA_BYTES:
-            break
-    cause = (
-        "it is JSON with no list of traceEvents"
-        if text.rstrip().endswith(b"}")
-        else "it ends before any traceEvents"
-    )
-    raise UnreadableTrace(f"{path} is not a trace: {cause if text else 'it is empty'}.")
 
 
 def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:

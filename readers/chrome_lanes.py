@@ -25,6 +25,7 @@ class LaneTable:
         }
         self._ids_of_words: dict[str, int] = {}
         self._processes: dict[tuple[Id, int], Process] = {}
+        self._pids: set[Id] = set()
         self._lanes: dict[Lane, int] = {}
         self._lanes_of_threads: dict[tuple[Id, Id], int] = {}
         self._our_processes = {process.pid: process for process in embedded.processes} if embedded else {}
@@ -85,7 +86,8 @@ class LaneTable:
         if pid in self._our_processes:
             return self._our_processes[pid]
         if (pid, device) not in self._processes:
-            is_taken = any(pid == other for other, _ in self._processes)
+            is_taken = pid in self._pids
+            self._pids.add(pid)
             name = self._names.get((pid, None), pid if isinstance(pid, str) else "")
             self._processes[pid, device] = Process(
                 pid=next(self._spare_ids) if is_taken else self._number(pid),

@@ -1,5 +1,6 @@
 """Reads events one at a time where the JSON is invalid, as torch's often is, or has ended."""
 
+import contextlib
 import json
 import re
 from collections import Counter
@@ -12,11 +13,25 @@ from pprof_run.model.text import count_of
 from pprof_run.readers.chrome_limits import TOO_DEEP, OverLimit, check_nesting
 
 # Where one event probably ends and the next begins. Only a parse can tell for sure.
-BOUNDARY = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id|bp|s)"\s*:)')
-_BOUNDARY = re.compile(BOUNDARY.pattern.decode())
+BOUNDARY = re.compile(
+    rb'\}\s*,\s*(?=\{\s*(?:"(?:name|id|bp|s)"|(?:"\w+"\s*:[^,{\[]{1,80},\s*){0,8}?"(?:ph|cat|pid|tid|ts|dur|args)")\s*:)'
+)
+PHASE = re.compile(rb'"ph"\s*:')  # one in each event
+_BOUNDARY, _PHASE = (re.compile(each.pattern.decode()) for each in (BOUNDARY, PHASE))
 _SEPARATORS = re.compile(r"[\s,]*")
 # Where torch writes a name or a path with no escaping.
-_RAW_NAME = re.compile(r'("name"\s*:\s*")(.*?)(?="\s*,\s*"(?:pid|tid|ph|cat|ts|dur|args|id)"\s*:)', re.DOTALL)
+_RAW_NAME = re.compile(
+    r'("name"\s*:\s*")(.*?)(?="\s*(?:,\s*"(?:pid|tid|ph|cat|ts|dur|args|id)"\s*:|\}\s*(?:\]|\Z)))', re.DOTALL
+)
+# In the layouts of torch's two profilers, a name's end is known even if the name is itself JSON.
+_NAME_TEXT = r'\s*"name":\s*"(?P<name>(?:(?!"ph":).)*?)",\s*'
+_TORCHS_NAMES = (
+    re.compile(
+        rf'\{{\s*"ph":\s*"\w",(?:\s*"\w+":\s*"\w*",)*{_NAME_TEXT}"pid":[^,]+,\s*"tid":[^,]+,\s*"ts":',
+        re.DOTALL,
+    ),
+    re.compile(rf'\{{{_NAME_TEXT}"ph":\s*"\w",\s*"ts":', re.DOTALL),
+)
 _RAW_PATH = re.compile(r'("traceName"\s*:\s*")(.*?)(?="\s*(?:,\s*"\w+"\s*:|\}\s*$))', re.DOTALL)
 _NON_NUMBER = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(-?\b(?:inf(?:inity)?|nan)\b)', re.IGNORECASE)
 _ARGUMENTS = re.compile(r',\s*"args"\s*:')
@@ -30,7 +45,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 _NOTICES = {
     "names": ("Escaped {} that made the file invalid JSON.", "name"),
-    "numbers": ("Read inf or nan as text in {}, as JSON has no such numbers.", "event"),
+    "numbers": ("Read inf or nan as text in {}, as JSON has no such numbers.", "place"),
     "arguments": (
         "Kept only the whole numbers among the arguments of {}: the rest was invalid JSON.",
         "event",
@@ -62,20 +77,25 @@ class Repairer:
         """Valid events, and what is left: one that is not yet whole, or all that follows the list."""
         text, at, events = self._as_text(data), 0, []
         while (at := _skip_separators(text, at)) < len(text):
-            if text[at] == "]":
+            if text[at] == "]" and text[at + 1 : at + 2] != '"':
                 self.has_ended = True
                 break
+            if escaped := _with_torchs_name_escaped(text, at):
+                self._counts["names"] += 1
+                text, at = escaped, 0
             try:
                 end = _parse(text, at)[1]
                 event, at = text[at:end], end
             except ValueError as error:
-                if _is_only_unfinished(error, text, is_last):
+                if _is_only_unfinished(error, text, is_last) or not (is_last or _has_two_events(text, at)):
                     break
                 following = _BOUNDARY.search(text, at)
                 end = following.start() + 1 if following else len(text)
                 event, rest = self._mended(text[at:end])
-                if not event and not following:
+                if not event and not following and not _has_two_events(text, at):
                     break
+                if not event:
+                    self._counts["lost"] += max(len(_PHASE.findall(text, at, end)) - 1, 0)
                 text, at = rest + text[end:], 0
             if valid := self._normalised(event):
                 events.append(valid)
@@ -84,12 +104,14 @@ class Repairer:
     def metadata_in(self, data: bytes) -> dict[str, Any] | None:
         check_nesting([data])
         text = self._as_text(_without_lone_surrogates(data))
-        for attempt in (text, _quote_non_numbers(_escaped(_RAW_PATH, text))):
+        escaped = _escaped(_RAW_PATH, text)
+        for attempt in dict.fromkeys((text, escaped, _quote_non_numbers(escaped))):
             try:
                 metadata = msgspec.json.decode(attempt, type=dict[str, Any])
             except msgspec.DecodeError:
                 continue
-            self._counts["names"] += attempt != text
+            if attempt != text:
+                self._counts.update(names=escaped != text, numbers=attempt != escaped)
             return metadata
         return None
 
@@ -102,7 +124,11 @@ class Repairer:
         """The event that `text` begins with, or nothing, and what follows it."""
         escaped = _escaped(_RAW_NAME, text)
         attempts = {"names": escaped, "numbers": _quote_non_numbers(escaped)}
-        if (found := _ARGUMENTS.search(escaped)) and escaped.endswith("}"):
+        if (
+            (found := _ARGUMENTS.search(escaped))
+            and escaped.endswith("}")
+            and not _has_two_events(escaped, 0)
+        ):
             numbers = {key: int(value) for key, value in _WHOLE_NUMBER.findall(escaped, found.end())}
             # The last event is followed by the end of the list, and the file's other keys.
             closing = re.search(r"\}\s*\}\s*(\]\s*(?:,\s*\"|\}).*)", escaped, re.DOTALL)
@@ -147,6 +173,22 @@ def _parse(text: str, at: int) -> tuple[Any, int]:
         raise ValueError(error) from error
 
 
+def _with_torchs_name_escaped(text: str, at: int) -> str | None:
+    """The text from `at` on, if the event there has a name that breaks it."""
+    found = next(filter(None, (layout.match(text, at) for layout in _TORCHS_NAMES)), None)
+    if found is None or (name := _as_json_text(found["name"])) == found["name"]:
+        return None
+    with contextlib.suppress(ValueError):
+        if _parse(text, at)[1] > found.end():
+            return None  # valid, with other keys after its name
+    return text[at : found.start("name")] + name + text[found.end("name") :]
+
+
+def _has_two_events(text: str, at: int) -> bool:
+    first = _PHASE.search(text, at)
+    return bool(first and _PHASE.search(text, first.end()))
+
+
 def _skip_separators(text: str, at: int) -> int:
     return found.end() if (found := _SEPARATORS.match(text, at)) else at
 
@@ -165,14 +207,15 @@ def _as_time(value: object) -> object:
 
 
 def _escaped(raw_text: re.Pattern[str], text: str) -> str:
-    def escape(found: re.Match[str]) -> str:
-        try:
-            json.loads(f'"{found[2]}"')
-        except ValueError:
-            return found[1] + json.dumps(found[2], ensure_ascii=False)[1:-1]
-        return found[0]
+    return raw_text.sub(lambda found: found[1] + _as_json_text(found[2]), text, count=1)
 
-    return raw_text.sub(escape, text, count=1)
+
+def _as_json_text(raw: str) -> str:
+    try:
+        json.loads(f'"{raw}"')
+    except ValueError:
+        return json.dumps(raw, ensure_ascii=False)[1:-1]
+    return raw
 
 
 def _quote_non_numbers(text: str) -> str:

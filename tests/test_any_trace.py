@@ -91,6 +91,9 @@ def as_torch_writes(*events):
         (b'a"b', b"", 'a"b', "Escaped"),
         (b"a\\d\\", b"", "a\\d\\", "Escaped"),
         (b"a\n\x1bb", b"", "a\n\x1bb", "Escaped"),
+        (b'[{"id": 1}, {"id": 2}, {"ts": 3}]', b"", '[{"id": 1}, {"id": 2}, {"ts": 3}]', "Escaped"),
+        (b'{"op": "mm", "args": [1]}', b"", '{"op": "mm", "args": [1]}', "Escaped"),
+        (b'a"}]', b"", 'a"}]', "Escaped"),
         (b"a\xffb", b"", "a\ufffdb", "not text"),
         (b"x", b'"k": [inf, -inf, nan, NaN], "s": "nan"', "x", "inf or nan"),
         (b"x", b'"k": "a"b", "n": 3', "x", "whole numbers"),
@@ -102,6 +105,44 @@ def test_what_torch_writes_that_is_not_json(summary_of, position, name, argument
     summary = summary_of(as_torch_writes(*events))
     assert {row["name"]: row["calls"] for row in summary["ops"]} == {"fine": 2, read_as: 1}
     assert said in "".join(summary["notices"]) and "cut short" not in "".join(summary["notices"])
+
+
+def test_a_name_that_is_json_survives_any_cut_between_blocks(summary_of, monkeypatch):
+    name = json.dumps([{"id": at} for at in range(9)])
+    monkeypatch.setattr(chrome_file, "BLOCK_BYTES", 150)
+    summary = summary_of(as_torch_writes(*[(name.encode(), b""), (b"fine", b"")] * 40))
+    assert {row["name"]: row["calls"] for row in summary["ops"]} == {"fine": 40, name: 40}
+
+
+@pytest.mark.parametrize("keys", [("tts", "ph", "name", "args"), ("ph", "args", "name")])
+def test_repairs_in_other_orders_of_keys(summary_of, keys):
+    events = [{"tts": 1, **op("a|b", at, at + 1, k="inf")} for at in range(50)]
+    ordered = [{key: each[key] for key in (*keys[:-1], "cat", "ts", "dur", keys[-1])} for each in events]
+    summary = summary_of(json.dumps(ordered).replace("|", '"').replace('"inf"', "inf").encode())
+    assert [(row["name"], row["calls"]) for row in summary["ops"]] == [('a"b', 50)]
+
+
+def test_garbled_metadata_costs_neither_the_events_nor_the_rank(summary_of):
+    garbled = b'{"distributedInfo": {"rank": 3}, "note": "in /"[0, 1)/"", "lora": {"rank": 8}, '
+    summary = summary_of(garbled + as_torch_writes((b"fine", b""))[1:])
+    assert (summary["ops"][0]["calls"], summary["processes"][0]["rank"]) == (1, 3)
+    assert "metadata is lost" in "".join(summary["notices"])
+
+
+def test_the_second_of_two_joined_traces_is_said_to_be_unread(summary_of):
+    summary = summary_of(as_torch_writes(*[(b"fine", b"")] * 3) * 2)
+    assert "Left out 3 events after the end" in "".join(summary["notices"])
+
+
+def test_a_folder_with_copies_empty_lists_and_subfolders(trace_of, tmp_path, shell):
+    path = trace_of(*EVENTS)
+    (tmp_path / "trace.json.gz").write_bytes(gzip.compress(path.read_bytes()))
+    (tmp_path / "errors.json").write_text("[]")
+    (tmp_path / "older").mkdir()
+    trace_of(*EVENTS, name="older/trace.json")
+    for summary in (made_up.summary_of(tmp_path), shell.summarize(".")):
+        assert summary["ops"] == made_up.summary_of(path)["ops"]
+        assert all(name in "".join(summary["notices"]) for name in ("trace.json.gz", "errors.json", "older"))
 
 
 def test_real_files_from_both_of_torchs_profilers(shell):
@@ -143,6 +184,17 @@ def test_begin_and_end_pairs(summarize):
     times = {row["name"]: (row["calls"], row["self_ns"]) for row in summary["ops"]}
     assert times == {"outer": (1, 25_000), "inner": (2, 15_000), "open": (1, 35_000)}
     assert len(summary["notices"]) == 2
+
+
+def test_named_pairs_may_cross(summarize):
+    edges = [("B", "a", 0), ("B", "b", 10), ("E", "a", 20), ("E", "b", 50)]
+    summary = summarize(*({"ph": ph, "cat": "cpu_op", "name": name, "ts": ts} for ph, name, ts in edges))
+    assert {row["name"]: row["total_ns"] for row in summary["ops"]} == {"a": 20_000, "b": 40_000}
+
+
+def test_a_trace_may_really_begin_at_zero(summarize):
+    summary = summarize(kernel("k", 0, 5000, 1), kernel("k", 5000, 10_000, 2))
+    assert summary["devices"][0]["busy_ns"] == 10_000_000
 
 
 @pytest.mark.parametrize("origin", [50_000, 1_700_000_000_000_000])
