@@ -20,7 +20,7 @@ def join_notices(timeline: Timeline) -> list[str]:
     if lost := len(_launches_without_work(timeline)):
         notices.append(
             f"{count_of(lost, 'launch has', 'launches have')} no device record, so device time is too low. "
-            "The recording may have ended, or filled its buffer, before that work ran."
+            "The recording may have ended before that work ran, or the driver dropped its record."
         )
     if unresolved := int(np.count_nonzero(~timeline.stream_waits.source.known)):
         notices.append(

@@ -26,7 +26,7 @@ _DERIVED_FLOWS = {"ac2g", "async", "async_gpu", "async_cpu_to_gpu", STREAM_WAIT_
 _SUMMARY_NEEDS: dict[tuple[Kind, ...], tuple[str, ...]] = {
     HOST_RANGES: ("Input Dims", "Input dims", "Input type", "Concrete Inputs", "Backend"),
     (Kind.RUNTIME_CALL,): (SOURCE_LINE, SOURCE_CODE, OP_CHAIN),
-    (Kind.COPY, Kind.SYNC_EVENT): ("bytes", "wait_on_stream", "wait_on_cuda_event_record_corr_id"),
+    (Kind.COPY, Kind.SYNC_EVENT): ("bytes", "stream", "wait_on_stream", "wait_on_cuda_event_record_corr_id"),
     (Kind.INSTANT,): ("Device Type", "Device Id", "Addr", "Bytes", "Total Allocated", "Category"),
     (Kind.OTHER,): ("name",),
 }

@@ -40,8 +40,10 @@ def recorded_events(streams: Streams, process: Process) -> Trace:
 
 
 def recorded_threads(streams: Streams) -> list[Thread]:
+    """A living thread may launch work with no op at all, as when it replays a graph."""
     return [
-        Thread(stream.cursor.pthread_id, stream.cursor.tid, int(min(firsts)))
+        Thread(stream.cursor.pthread_id, stream.cursor.tid, int(min(firsts, default=0)))
         for stream in streams.all
         if (firsts := [*stream.start_ns[:1], *streams.clock.to_ns(stream.tagged(Tag.SITE)["ticks"][:1])])
+        or not stream.cursor.is_closed
     ]

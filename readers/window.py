@@ -23,7 +23,7 @@ _MARKER = re.compile(re.escape(layout.CLOCK_MARKER))
 _BOOKKEEPING = re.compile(r"PyTorch Profiler \(\d+\)$|Iteration Start: |Record Window End$")
 _UNFINISHED = layout.UNFINISHED.replace(b" ", b"")
 _TRUNCATED = (
-    "Device activity ends before its window does: Kineto stops at 128 MB of device records. To raise that, "
+    "Device activity ends before its window does, as when Kineto runs out of buffers. To give it more, "
     "put ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB=1024 in a file and name the file in KINETO_CONFIG."
 )
 

@@ -100,7 +100,7 @@ def test_a_spool_that_vanishes_does_not_end_the_program(shell):
     [
         ("agent.py", "raise RuntimeError('bug')", "failed to start in a process (RuntimeError: bug)"),
         ("torch_private.py", "prepare_kineto = None", "failed to start Kineto"),
-        ("torch_private.py", "stop_kineto = None", "failed to save Kineto's window"),
+        ("kineto_private.py", "stop_kineto = None", "failed to save Kineto's window"),
         ("import_hook.py", "this is not Python", "never got into the program"),
     ],
 )

@@ -77,6 +77,8 @@ def test_each_sync_kind(shell):
         x @ x
         event.record()
         side.wait_event(event)
+        with torch.cuda.stream(side):  # Kineto drops the waits of a stream that runs nothing
+            x.neg_()
         event.synchronize()
         x.sum().item()
         torch.cuda.synchronize()
@@ -175,6 +177,21 @@ def test_a_graph_captured_before_the_window_opens(shell):
             graph.replay()
     """
     assert shell.profile(source).rows("scopes")["replay"]["device_total_ns"] > 0
+
+
+def test_every_window_has_all_its_kernels(shell):
+    source = """
+        import time, torch
+        weight = torch.ones(8, device="cuda", requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        for _ in range(60):
+            weight.tanh().sum().backward()
+            optimizer.step()
+            time.sleep(0.1)
+    """
+    run = shell.profile(source, "--max-events=2000")
+    assert run.summary["step_spread"]["set_apart"].get("stalled")
+    assert "no device record" not in run.notices
 
 
 def test_loader_workers_forked_after_the_device_started(shell):

@@ -225,3 +225,26 @@ def test_the_programs_own_profiler_may_run_on_any_thread(sim_shell):
     assert run.stdout == "False 1\n['aten::empty']\n"
     assert run.calls("kernels")["sim_neg_kernel"] == 2
     assert "while the program's own profiler ran" in run.notices
+
+
+def test_a_stream_sync_names_the_work_that_it_waited_for(sim_shell):
+    source = """
+        import sim, torch
+        sim.init()
+        with sim.stream(side := sim.Stream()):
+            sim.launch("slow", 200_000)
+        side.synchronize()
+    """
+    assert [row["waited_for"] for row in sim_shell.profile(source).summary["syncs"]] == ["slow"]
+
+
+def test_libraries_that_grow_the_heap_at_start_up_cost_no_kernels(sim_shell):
+    source = """
+        import ctypes, time, sim, torch
+        sim.init()
+        for _ in range(60):
+            ctypes.CDLL(None).malloc(5 << 20)
+            sim.launch("k", 25_000)
+            time.sleep(0.02)
+    """
+    assert sim_shell.profile(source).calls("kernels") == {"k": 60}

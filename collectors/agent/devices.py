@@ -87,6 +87,8 @@ class DeviceWatcher:
                     "time. Run without that tool, or pass --activities=cpu."
                 )
             else:
+                if device == "cuda" and os.environ.get("TEARDOWN_CUPTI") == "1":
+                    self._log.notice("With TEARDOWN_CUPTI=1, Kineto's later windows may be empty. Unset it.")
                 self._start(device)
 
 

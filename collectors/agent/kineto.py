@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from . import layout, libc, torch_private
+from . import kineto_private, layout, libc, torch_private
 from .log import ProcessLog
 from .native import NativeRecorder
 from .own_thread import OwnThread, run_with_timeout
@@ -123,8 +123,8 @@ class KinetoWindows:
                 self._open_window()
             elif self.is_open and self._op_scopes:
                 self.is_open = False
-                torch_private.stop_kineto(save_to=None)
-                torch_private.observe_ops_on_this_thread(True)
+                kineto_private.stop_kineto(save_to=None)
+                kineto_private.observe_ops_on_this_thread(True)
 
     def come_back(self, programs_result: Any) -> None:
         with self._log.guard("resume after the program's own profiler"), self._lock:
@@ -142,7 +142,7 @@ class KinetoWindows:
             libc.skip_static_destructors()
         if self.is_open and self._op_scopes:
             # Otherwise the child piles up events that nobody will save.
-            torch_private.observe_ops_on_this_thread(False)
+            kineto_private.observe_ops_on_this_thread(False)
             self._log.notice(
                 "Ops in forked processes, such as DataLoader workers, were not collected: "
                 "only the native recorder follows a fork."
@@ -163,17 +163,16 @@ class KinetoWindows:
             return False
         return self._save(self._wait_for_devices if wait_for_devices else None, looking_for)
 
-    def _save(self, wait: Callable[[], None] | None, looking_for: bytes = b"") -> bool:
+    def _save(self, wait: Callable[[], bool] | None, looking_for: bytes = b"") -> bool:
         closing_marks, stop_ns = self.thread.call(self._mark_clock), time.time_ns()
-        if wait:
-            wait()  # Kineto drops work that has not finished
+        waited = wait is not None and wait()  # Kineto drops work that has not finished
 
         def save() -> bool:
             if not self.is_open:
                 return False
             self.is_open = False
             try:
-                result = torch_private.stop_kineto(save_to=self._path)
+                result = kineto_private.stop_kineto(self._path, self._devices)
             except Exception:
                 libc.skip_static_destructors()
                 self._is_over = True
@@ -188,23 +187,26 @@ class KinetoWindows:
                 window=self.count,
                 marks=[self._opening_marks, closing_marks],
                 stop_ns=stop_ns,
-                waited=wait is not None,
+                waited=waited,
                 names=_names_that_kineto_garbles(result) if self._op_scopes else {},
             )
             return found
 
         return self.thread.call(save)
 
-    def _wait_for_devices(self) -> None:
+    def _wait_for_devices(self) -> bool:
+        waited = []
         for device in self._devices:
             with self._log.guard(f"wait for the {device} device"):
-                torch_private.synchronize(device)
+                waited.append(torch_private.synchronize(device))
+        return any(waited)
 
-    def _wait_briefly(self) -> None:
+    def _wait_briefly(self) -> bool:
         if self._devices != ["cuda"]:  # the others go by this thread's current device
-            self._wait_for_devices()
-        elif not run_with_timeout(self._wait_for_devices, _LONGEST_LAST_WAIT_S):
+            return self._wait_for_devices()
+        if (waited := run_with_timeout(self._wait_for_devices, _LONGEST_LAST_WAIT_S)) is None:
             self._log.notice("The device was still busy when the program ended, so its last work is missing.")
+        return bool(waited)
 
     def _open_window(self) -> None:
         if self.is_open or self._is_over or self._lent:
@@ -218,7 +220,9 @@ class KinetoWindows:
             self._lent = True
             self._announce_window()
         else:
-            enable = torch_private.prepare_kineto(self._devices, self._op_scopes, self._shapes)
+            enable = kineto_private.prepare_kineto(
+                self._devices, self._op_scopes, self._shapes, not self.started
+            )
 
             def begin() -> None:
                 enable()

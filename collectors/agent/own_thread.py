@@ -51,20 +51,14 @@ class OwnThread:
                 reply.put(error)
 
 
-def run_with_timeout(task: Callable[[], None], timeout_s: float) -> bool:
-    """False if it is still running. A Python that is ending starts no thread, so then it has no timeout."""
-    done: SimpleQueue[None] = SimpleQueue()
-
-    def run() -> None:
-        task()
-        done.put(None)
-
+def run_with_timeout(task: Callable[[], _Result], timeout_s: float) -> _Result | None:
+    """None if it is still running. A Python that is ending starts no thread, so then it has no timeout."""
+    done: SimpleQueue[_Result] = SimpleQueue()
     try:
-        _thread.start_new_thread(run, ())
+        _thread.start_new_thread(lambda: done.put(task()), ())
     except RuntimeError:
-        run()
+        return task()
     try:
-        done.get(timeout=timeout_s)
+        return done.get(timeout=timeout_s)
     except Empty:
-        return False
-    return True
+        return None

@@ -16,7 +16,9 @@ _MOST_STALL_SHARE = 0.05
 _WINDOWS_IN_THE_BUDGET = 4
 _BYTES_PER_BUDGETED_EVENT = 64
 _LEAST_BYTES = 16 << 20
-_MOST_DEVICE_BYTES = 48 << 20  # twice this is still under the 128 MB at which Kineto stops collecting
+# A device's libraries take hundreds of MB of the heap as they start, which is none of Kineto's.
+_START_UP_BYTES = 1 << 30
+_START_UP_STEPS = 2
 _FASTEST_BYTES_PER_S = 400 << 20  # a heap that grows faster does so for the program's tensors
 _WEIGH_EVERY_S = 0.1
 _PATIENCE_S = 2.0
@@ -40,8 +42,8 @@ class Rotation:
         self._hold = hold
         self._open_scopes = open_scopes
         self._most_ops = max_events // _WINDOWS_IN_THE_BUDGET
-        most_bytes = max(max_events * _BYTES_PER_BUDGETED_EVENT, _LEAST_BYTES)
-        self._most_bytes = most_bytes if windows.has_ops else min(most_bytes, _MOST_DEVICE_BYTES)
+        self._most_bytes = max(max_events * _BYTES_PER_BUDGETED_EVENT, _LEAST_BYTES)
+        self._start_up_steps = 0 if windows.has_ops else _START_UP_STEPS  # still to come
         self._began = self._last_boundary = self._weighed_at = self._weigh_at = time.monotonic()
         self._step_s = self._stalled_s = 0.0
         self._due_since: float | None = None
@@ -55,6 +57,8 @@ class Rotation:
             return False
         now = time.monotonic()
         self._step_s, self._last_boundary = now - self._last_boundary, now
+        if self._start_up_steps:
+            self._start_up_steps, self._held_bytes = self._start_up_steps - 1, 0
         if moved:
             self._is_outside = self._hold.is_outside_windows()
         if not self._is_due() or (self._open_scopes and not moved and self._fill() < 2):
@@ -73,7 +77,8 @@ class Rotation:
             return
         self._due_since = self._due_since or now
         is_late = now - self._due_since > max(_PATIENCE_S, 2 * self._step_s)
-        if is_late or (was_outside and not self._is_outside) or self._held_bytes >= 2 * self._most_bytes:
+        is_urgent = self._held_bytes >= (2 * self._most_bytes if self._windows.has_ops else _START_UP_BYTES)
+        if is_late or is_urgent or (was_outside and not self._is_outside):
             if self._windows.has_ops:
                 self._on_main_thread.request()  # an op that spans two windows would write to freed memory
             else:
@@ -91,7 +96,8 @@ class Rotation:
         ops = self._recorder.watched_ops() if self._recorder else 0
         if self._window != self._windows.count:
             self._window, self._ops_before, self._held_bytes, self._heap = self._windows.count, ops, 0, 0
-        return max((ops - self._ops_before) / max(self._most_ops, 1), self._held_bytes / self._most_bytes)
+        most_bytes = _START_UP_BYTES if self._start_up_steps else self._most_bytes
+        return max((ops - self._ops_before) / max(self._most_ops, 1), self._held_bytes / most_bytes)
 
     def _weigh(self, now: float) -> None:
         """Kineto does not say how much it holds, so the heap's growth stands for that."""
@@ -125,6 +131,11 @@ class Rotation:
                 self._end_open_scopes()
                 # From another thread, waiting for the device would break a graph capture.
                 windows.close(wait_for_devices=on_programs_thread)
+            if was_full and not on_programs_thread:
+                self._log.notice(
+                    "Kineto's window filled with no step ending, so it was saved while the program ran on. "
+                    "The device work of that moment is missing."
+                )
             if was_full:
                 self._stalled_s += (time.monotonic_ns() - began_ns) / 1e9
             windows.set_resting(self._is_outside or not self._can_afford())

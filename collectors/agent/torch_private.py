@@ -1,23 +1,19 @@
-"""Every private name of torch that the agent uses, probed for what this version has."""
+"""The private names of torch that the agent uses, probed for what this version has."""
 
-import contextlib
 import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from types import CodeType, FunctionType, MethodDescriptorType
 from typing import Any
 
 import torch
-from torch._C import _autograd, _profiler
+from torch._C import _profiler
 
-from . import libc
 from .wrapping import around_call, wrap
 
 PRIVATE_USE = "privateuse1"
-_ACTIVITIES = {"cuda": "CUDA", "xpu": "XPU", "mtia": "MTIA", "hpu": "HPU", PRIVATE_USE: "PrivateUse1"}
-_SILENT = 7919  # above every Kineto log level, and not one that a user would choose
 
 
 def scope_mask(scopes: Collection[str]) -> int:
@@ -49,15 +45,18 @@ def on_device_init(device: str, callback: Callable[[], None]) -> None:
         callback()
 
 
-def synchronize(device: str) -> None:
+def synchronize(device: str) -> bool:
+    """False if the program has no context on the device, so that there was nothing to wait for."""
     module = device_module(device)
     if device == "cuda":
         # Synchronising a device that the program never used would create a context on it.
-        for index in range(module.device_count()):
-            if torch._C._cuda_hasPrimaryContext(index):
-                module.synchronize(index)
-    elif hasattr(module, "synchronize"):
+        used = list(filter(torch._C._cuda_hasPrimaryContext, range(module.device_count())))
+        for index in used:
+            module.synchronize(index)
+        return bool(used)
+    if hasattr(module, "synchronize"):
         module.synchronize()
+    return True
 
 
 def announce_profiling() -> None:
@@ -167,72 +166,16 @@ def around_programs_profiler(before: Callable[[], None], after: Callable[[Any], 
                 around_call(module, name, lambda *_: None, lambda _, result: after(result), always=False)
 
 
-def _library() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     return ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so"))
 
 
 def rpc_key_manager() -> tuple[int, ctypes.c_void_p]:
     """The RemoteProfilerManager, and its `unsetCurrentKey`."""
     prefix = "_ZN5torch11distributed3rpc21RemoteProfilerManager"
-    instance = ctypes.CFUNCTYPE(ctypes.c_void_p)((f"{prefix}11getInstanceEv", _library()))
-    return instance(), ctypes.cast(_library()[f"{prefix}15unsetCurrentKeyEv"], ctypes.c_void_p)
+    instance = ctypes.CFUNCTYPE(ctypes.c_void_p)((f"{prefix}11getInstanceEv", library()))
+    return instance(), ctypes.cast(library()[f"{prefix}15unsetCurrentKeyEv"], ctypes.c_void_p)
 
 
 def once_rpc_starts(callback: Callable[[], None]) -> None:
     wrap(sys.modules.get("torch.distributed.rpc"), "_init_rpc_backend", after=functools.cache(callback))
-
-
-@functools.cache
-def _kineto_log_level() -> ctypes.c_int:
-    try:
-        return ctypes.c_int.in_dll(_library(), "_ZN9libkineto6Logger14severityLevel_E")
-    except (OSError, ValueError):
-        return ctypes.c_int()
-
-
-@contextlib.contextmanager
-def _quiet_kineto() -> Iterator[None]:
-    """Keeps Kineto's lines about our windows out of the program's standard error.
-
-    KINETO_LOG_LEVEL would do, but it is read once, and would silence the program's own profiler too.
-    """
-    level = _kineto_log_level()
-    previous, level.value = level.value, _SILENT
-    try:
-        yield
-    finally:
-        if level.value == _SILENT:  # otherwise Kineto has just started up and chosen its level
-            level.value = previous
-
-
-def prepare_kineto(devices: Collection[str], op_scopes: Collection[str], shapes: bool) -> Callable[[], None]:
-    """Returns what starts it. With no `op_scopes`, it listens to a scope that only our clock markers use."""
-    options = {"enable_cuda_sync_events": True, "profile_all_threads": bool(op_scopes)}
-    if not op_scopes and hasattr(_profiler._ExperimentalConfig, "trace_only"):
-        options["trace_only"] = True
-    state = _profiler.ProfilerState.KINETO
-    if PRIVATE_USE in devices:
-        state = getattr(_profiler.ProfilerState, "KINETO_PRIVATEUSE1", state)
-    config = _profiler.ProfilerConfig(
-        state, shapes, False, False, False, False, _profiler._ExperimentalConfig(**options)
-    )
-    activities = {
-        getattr(_profiler.ProfilerActivity, name) for name in ["CPU", *(_ACTIVITIES[d] for d in devices)]
-    }
-    scopes = {getattr(_profiler.RecordScope, scope) for scope in op_scopes or ["BUILD_FEATURE"]}
-    # Kineto complains, harmlessly, when it first starts on a thread other than the one that imported torch.
-    with _quiet_kineto(), libc.without_error_lines(b"same thread as registerClient"):
-        _autograd._prepare_profiler(config, activities)
-    return _quiet_kineto()(lambda: _autograd._enable_profiler(config, activities, scopes))
-
-
-def observe_ops_on_this_thread(enabled: bool) -> None:
-    _autograd._enable_record_function(enabled)
-
-
-def stop_kineto(save_to: str | None) -> Any:
-    with _quiet_kineto():
-        result = _autograd._disable_profiler()
-        if save_to is not None:
-            result.save(save_to)
-    return result
