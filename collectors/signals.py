@@ -22,6 +22,7 @@ AWAITED = {*FORWARDED, signal.SIGCHLD}
 _BROADCAST_S = 0.1
 # An older report is of a signal that missed pprof-run.
 _STALE_S = 0.4
+_SIGSET_BYTES = 128
 
 _REPORT = struct.Struct("id")  # a signal, and when it came
 _WITNESS = f"""\
@@ -62,6 +63,17 @@ class SignalRelay:
                 return False
             self._seen_at.update(_REPORT.iter_unpack(reported))
         return True
+
+
+def next_signal(timeout_s: float) -> int | None:
+    """Not `signal.sigtimedwait`, which returns a signal that never came if Ctrl-Z outlasts its timeout."""
+    import ctypes
+
+    libc, awaited = ctypes.CDLL(None), ctypes.create_string_buffer(_SIGSET_BYTES)
+    for each in AWAITED:
+        libc.sigaddset(awaited, int(each))
+    number: int = libc.sigtimedwait(awaited, None, struct.pack("ll", *divmod(int(timeout_s * 1e9), 10**9)))
+    return number if number > 0 else None
 
 
 @contextlib.contextmanager

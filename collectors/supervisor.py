@@ -68,8 +68,8 @@ class Supervisor:
 
     def _tick(self) -> int | None:
         """Returns a signal that came for the program."""
-        arrived = signal.sigtimedwait(signals.AWAITED, min(_TICK_S, self._switchboard.seconds_to_next_edge()))
-        number = arrived.si_signo if arrived and arrived.si_signo != signal.SIGCHLD else None
+        arrived = signals.next_signal(min(_TICK_S, self._switchboard.seconds_to_next_edge()))
+        number = None if arrived == signal.SIGCHLD else arrived
         if number == signal.SIGUSR2 and self._switchboard.windows.paused:
             self._switchboard.toggle()
             return None

@@ -158,9 +158,9 @@ def test_real_files_from_both_of_torchs_profilers(shell):
     assert shell.run("python", shell.write("both.py", source)).returncode == 0
     for name in ("new", "old"):
         summary = shell.summarize(f"{name}.json")
-        assert (
-            by_name(summary["ops"])["aten::clamp"]["calls"] == by_name(summary["scopes"])['a"b']["calls"] == 1
-        )
+        (scope_row,) = summary["scopes"]
+        assert scope_row["name"] in ('a"b', "a'b")  # torch 2.14 changes the quote
+        assert by_name(summary["ops"])["aten::clamp"]["calls"] == scope_row["calls"] == 1
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

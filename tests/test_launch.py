@@ -178,3 +178,17 @@ def test_a_killed_program_keeps_its_status_and_its_trace(shell):
     assert run.calls()["aten::neg"] == 1
     assert [event["name"] for event in run.summary["in_flight"]] == ["doomed"]
     assert "killed by SIGKILL" in run.stderr
+
+
+def test_stopping_and_continuing_pprof_run_sends_the_program_no_signal(shell):
+    source = """
+        import os, signal, time, torch
+        got = []
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, lambda number, _: got.append(number))
+        for number in (signal.SIGUSR1, *[signal.SIGSTOP, signal.SIGCONT] * 3):
+            os.kill(os.getppid(), number)
+            time.sleep(0.3)
+        print(got == [signal.SIGUSR1])
+    """
+    assert shell.profile(source).stdout == "True\n"

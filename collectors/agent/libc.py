@@ -45,7 +45,7 @@ def skip_static_destructors() -> None:
 def without_error_lines(unwanted: bytes) -> Iterator[None]:
     """Holds back what C code prints to `stderr`, and passes on all but the lines that contain `unwanted`."""
     stream = ctypes.c_void_p.in_dll(_libc, "stderr")
-    held = os.memfd_create("stderr")
+    held = _libc.memfd_create(b"stderr", 1)  # 1 is close on exec. conda's Python has no os.memfd_create
     _libc.fdopen.restype = ctypes.c_void_p
     stand_in = ctypes.c_void_p(_libc.fdopen(held, b"w"))
     real, stream.value = stream.value, stand_in.value or stream.value
