@@ -57,12 +57,22 @@ def find_compiler() -> list[str]:
     raise BuildFailed("there is no C++ compiler on PATH (install g++, or set CXX)")
 
 
+def _headers_of(torch_folder: Path) -> Path:
+    """conda keeps the library and its headers outside the package, which links to the library."""
+    own = torch_folder / "include"
+    return (
+        own
+        if (own / "ATen").exists()
+        else (torch_folder / "lib/libtorch_cpu.so").resolve().parents[1] / "include"
+    )
+
+
 def compile_command(compiler: Sequence[str], torch_folder: Path, cxx11_abi: bool, output: Path) -> list[str]:
     return [
         *compiler,
         *_FLAGS,
         f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}",
-        *("-isystem", str(torch_folder / "include")),
+        *("-isystem", str(_headers_of(torch_folder))),
         str(_SOURCES / "recorder.cpp"),
         # No run path: torch has loaded these by the time that the recorder is.
         *(f"-L{torch_folder / 'lib'}", "-ltorch_cpu", "-lc10", "-pthread"),
@@ -96,7 +106,7 @@ def _fingerprint(torch: TorchInstall, compiler: Sequence[str]) -> str:
         digest.update(repr(Path(compiler[0]).stat().st_mtime_ns).encode())
         for file in (
             folder / "version.py",
-            folder / "include/ATen/record_function.h",
+            _headers_of(folder) / "ATen/record_function.h",
             *sorted(_SOURCES.iterdir()),
         ):
             digest.update(file.read_bytes())
