@@ -17,6 +17,7 @@ WORKLOADS = SHARED / "workloads"
 SMALL_OPS = WORKLOADS / "small_ops.py"
 # torch.profiler takes 5 KB an event, and must not take the machine with it.
 _MEMORY_CAP_BYTES = 12 << 30
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # a clone would be compiled at each run, unlike an install
 
 
 def command_path(name: str) -> str:

@@ -22,6 +22,7 @@ _SOURCES = AGENT_FOLDER / "recorder"
 _FLAGS = (
     "-O2",
     "-DNDEBUG",
+    "-D_GLIBCXX_USE_CXX11_ABI=1",  # as every torch that we support has it
     "-std=c++20",
     "-shared",
     "-fPIC",
@@ -67,11 +68,10 @@ def _headers_of(torch_folder: Path) -> Path:
     )
 
 
-def compile_command(compiler: Sequence[str], torch_folder: Path, cxx11_abi: bool, output: Path) -> list[str]:
+def compile_command(compiler: Sequence[str], torch_folder: Path, output: Path) -> list[str]:
     return [
         *compiler,
         *_FLAGS,
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}",
         *("-isystem", str(_headers_of(torch_folder))),
         str(_SOURCES / "recorder.cpp"),
         # No run path: torch has loaded these by the time that the recorder is.
@@ -96,7 +96,7 @@ def recorder_for(torch: TorchInstall, spare_folder: Path, progress: Progress) ->
 
 
 def _fingerprint(torch: TorchInstall, compiler: Sequence[str]) -> str:
-    """Torch's library stands for its build and its C++ ABI flag, so that no run imports torch to ask."""
+    """Torch's library stands for its build, so that no run imports torch to ask."""
     digest = hashlib.sha256(
         repr((compiler, _FLAGS, os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION"))).encode()
     )
@@ -153,10 +153,8 @@ def _build_and_try(torch: TorchInstall, compiler: Sequence[str], scratch: Path) 
         "PYTHONPATH": os.pathsep.join(torch.sys_path) or os.environ.get("PYTHONPATH", ""),
         "LD_LIBRARY_PATH": torch.library_path or os.environ.get("LD_LIBRARY_PATH", ""),
     }
-    ask_abi = [torch.python, "-c", "import torch; print(torch.compiled_with_cxx11_abi())"]
-    cxx11_abi = _run("importing torch", ask_abi, targets_environment).endswith("True")
-    _run("the compiler", compile_command(compiler, Path(torch.torch_folder), cxx11_abi, library), None)
-    shim = [f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}", "-nostdlib", str(_SOURCES / "shim.cpp")]
+    _run("the compiler", compile_command(compiler, Path(torch.torch_folder), library), None)
+    shim = ["-nostdlib", str(_SOURCES / "shim.cpp")]
     _run("the compiler", [*compiler, *_FLAGS, *shim, "-o", str(_shim_of(library))], None)
     trial = [torch.python, str(AGENT_FOLDER / "trial.py"), str(library), str(scratch)]
     _run("a trial of the new build", trial, targets_environment)
@@ -165,7 +163,7 @@ def _build_and_try(torch: TorchInstall, compiler: Sequence[str], scratch: Path) 
     return library
 
 
-def _run(task: str, command: Sequence[str], environment: dict[str, str] | None) -> str:
+def _run(task: str, command: Sequence[str], environment: dict[str, str] | None) -> None:
     try:
         done = subprocess.run(
             command,
@@ -180,4 +178,3 @@ def _run(task: str, command: Sequence[str], environment: dict[str, str] | None) 
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
         raise BuildFailed(f"{task} failed ({next((line for line in lines if 'error' in line), lines[-1])})")
-    return done.stdout.strip()

@@ -29,7 +29,7 @@ from pprof_run.model.run import Process, Run
 from pprof_run.model.text import count_of
 from pprof_run.model.trace import Events, Flows, Trace
 from pprof_run.readers.chrome_checks import paired_ends, without_absurd_times, without_endless_work
-from pprof_run.readers.chrome_entries import ABSURD, Entries, Key
+from pprof_run.readers.chrome_entries import ABSURD, UNSTATED, Entries, Key
 from pprof_run.readers.chrome_file import read_document
 from pprof_run.readers.chrome_lanes import LaneTable
 
@@ -64,7 +64,7 @@ def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
     # What our exporter draws is no part of the recording.
     drawn = {CRITICAL_PATH_CATEGORY, STEP_CATEGORY, *[FRAME_CATEGORY] * bool(ours.stacks)} if ours else set()
     is_event = _having(entries, lambda key: key.ph in ("X", "B", "i", "I") and key.cat not in drawn)
-    notices += _pair_begins(entries)
+    notices += _fill_durations(entries, is_event) + _pair_begins(entries)
     is_timed = (entries.start != ABSURD) & (entries.duration != ABSURD)
     if untimed := int(np.count_nonzero(is_event & ~is_timed)):
         notices.append(
@@ -114,6 +114,14 @@ def _given_names(entries: Entries) -> list[tuple[Key, str]]:
     return [
         (entries.keys[at], str(name or "").strip()) for at, name in zip(entries.key[rows], names, strict=True)
     ]
+
+
+def _fill_durations(entries: Entries, is_event: Mask) -> list[str]:
+    """In place. Only a complete event should have had one."""
+    is_unstated = entries.duration == UNSTATED
+    entries.duration[is_unstated] = 0
+    count = int(np.count_nonzero(is_unstated & is_event & _having(entries, lambda key: key.ph == "X")))
+    return [f"Took {count_of(count, 'event')} with no duration to last no time."] * bool(count)
 
 
 def _pair_begins(entries: Entries) -> list[str]:

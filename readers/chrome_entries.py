@@ -18,6 +18,8 @@ from pprof_run.readers.chrome_limits import check_nesting
 
 Id = int | str
 ABSURD = np.iinfo(np.int64).min  # stands for a time that is no number, or does not fit
+_UNSTATED_US = -(2**40)
+UNSTATED = _UNSTATED_US * 1000  # stands for a duration that the event does not give
 _EXACT_IN_A_FLOAT_US = 2.0**43  # above this, a float cannot hold three decimals
 _LATEST_US = 2**62 // 1000
 # These arrows repeat what the events' arguments say.
@@ -86,7 +88,7 @@ class _Event(msgspec.Struct, gc=False):
     pid: Id = 0
     tid: Id = 0
     ts: int | float = 0
-    dur: int | float = 0
+    dur: int | float = _UNSTATED_US
     id: Id = 0
     sf: Id = NONE
 

@@ -7,7 +7,8 @@ from support.commands import Shell
 from support.simulator import BUILDS, simulator_environment
 
 os.environ["PPROF_RUN_CACHE_DIR"] = str(BUILDS)
-for name in ("RANK", "COLUMNS", "FORCE_COLOR"):
+os.environ["OMP_WAIT_POLICY"] = "passive"  # the other tests need the cores that idle threads would spin on
+for name in ("RANK", "COLUMNS", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
 
 

@@ -186,6 +186,13 @@ def test_begin_and_end_pairs(summarize):
     assert len(summary["notices"]) == 2
 
 
+def test_an_event_with_no_duration_is_counted_and_said(summarize):
+    unfinished = {key: value for key, value in op("aten::add", 20, 30).items() if key != "dur"}
+    summary = summarize(op("aten::add", 0, 10), unfinished)
+    assert (summary["ops"][0]["calls"], summary["ops"][0]["total_ns"]) == (2, 10_000)
+    assert "1 event with no duration" in "".join(summary["notices"])
+
+
 def test_named_pairs_may_cross(summarize):
     edges = [("B", "a", 0), ("B", "b", 10), ("E", "a", 20), ("E", "b", 50)]
     summary = summarize(*({"ph": ph, "cat": "cpu_op", "name": name, "ts": ts} for ph, name, ts in edges))

@@ -1,27 +1,26 @@
 """Without a compiler, a cache or a spool, the program still runs, and the user is told."""
 
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pprof_run.collectors import build
 from support.commands import BIN, ROOT, Shell, assert_one_message
-from support.simulator import TORCH
 
 PROGRAM = "import torch; print(torch.ones(1).neg().item()); raise SystemExit(3)"
 
 
-def test_the_recorder_builds_without_a_warning(tmp_path):
-    command = build.compile_command(build.find_compiler(), TORCH, True, tmp_path / "recorder.so")
-    assert {"-Wall", "-Wextra"} <= set(command)
-    done = subprocess.run([*command, "-Werror"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+# It compiles each source once, and copies the result when it is asked again.
+STRICT_COMPILER = r"""#!/bin/sh
+echo "$@" >> {folder}/builds
+for output; do :; done
+made="{folder}/made-$(basename "$output")"
+if [ -e "$made" ]; then cp "$made" "$output"; else g++ "$@" -Werror && cp "$output" "$made"; fi
+"""
 
 
-def test_racing_runs_build_once_and_only_damage_builds_again(tmp_path):
-    compiler = Shell(tmp_path).write("cxx", f'#!/bin/sh\necho >> {tmp_path}/builds\nexec g++ "$@" -O0')
+def test_racing_runs_build_once_without_a_warning_and_only_damage_builds_again(tmp_path):
+    compiler = Shell(tmp_path).write("cxx", STRICT_COMPILER.format(folder=tmp_path))
     compiler.chmod(0o755)
 
     def run(name):
@@ -31,7 +30,8 @@ def test_racing_runs_build_once_and_only_damage_builds_again(tmp_path):
 
     with ThreadPoolExecutor() as pool:
         assert [*pool.map(run, "ab"), run("c")] == ["native"] * 3
-    assert (tmp_path / "builds").read_text() == "\n\n"  # the recorder and its shim
+    recorder, shim = (tmp_path / "builds").read_text().splitlines()
+    assert "-Wall -Wextra" in recorder and "shim.cpp" in shim
 
     (library,) = (tmp_path / "cache").glob("*.so")
     library.write_bytes(library.read_bytes()[:8000])
@@ -99,7 +99,7 @@ def test_a_spool_that_vanishes_does_not_end_the_program(shell):
     ("module", "fault", "words"),
     [
         ("agent.py", "raise RuntimeError('bug')", "failed to start in a process (RuntimeError: bug)"),
-        ("torch_private.py", "prepare_kineto = None", "failed to start Kineto"),
+        ("kineto_private.py", "prepare_kineto = None", "failed to start Kineto"),
         ("kineto_private.py", "stop_kineto = None", "failed to save Kineto's window"),
         ("import_hook.py", "this is not Python", "never got into the program"),
     ],

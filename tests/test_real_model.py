@@ -1,21 +1,18 @@
-import subprocess
-import sys
-
+import huggingface_hub
 import pytest
 
 from support.commands import complete_events
 from support.shared import load_in_perfetto, shared
 
-FETCH = """
-from transformers import AutoModelForCausalLM, AutoTokenizer
-for loader in (AutoTokenizer, AutoModelForCausalLM):
-    loader.from_pretrained("distilbert/distilgpt2")
-"""
-
 
 def test_fine_tuning_gpt2(shell):
     source = shared("workloads/finetune_gpt2.py").read_text()
-    if subprocess.run([sys.executable, "-c", FETCH], capture_output=True).returncode:
+    try:
+        huggingface_hub.snapshot_download(
+            "distilbert/distilgpt2",
+            allow_patterns=["model.safetensors", "*.txt", "*config.json", "vocab.json", "tokenizer.json"],
+        )
+    except OSError:
         pytest.skip("distilgpt2 cannot be downloaded")
     shell.environment["HF_HUB_OFFLINE"] = "1"
     run = shell.profile(source, arguments=["3"])
