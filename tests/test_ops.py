@@ -160,6 +160,25 @@ def test_times_match_the_programs_clock_across_chunks_and_threads(shell):
     assert run.summary["in_flight"] == []
 
 
+def test_a_name_that_takes_a_freed_ones_address_is_its_own(shell):
+    source = """
+        import torch
+        x = torch.ones(1)
+        for at in range(10, 40):
+            for name in (f"aten::s{at}", f"aten::long_enough_for_the_heap_{at}"):
+                with torch._C._profiler._RecordFunctionFast(name):
+                    pass
+            with torch.library._scoped_library("mine", "FRAGMENT") as library:
+                library.define(f"op{at}(Tensor x) -> Tensor")
+                library.impl(f"op{at}", torch.neg, "CPU")
+                getattr(torch.ops.mine, f"op{at}")(x)
+    """
+    calls = shell.profile(source).calls()
+    stems = ("aten::s", "aten::long_enough_for_the_heap_", "mine::op")
+    assert {calls.get(f"{stem}{at}") for stem in stems for at in range(10, 40)} == {1}
+    assert calls["aten::neg"] == 30
+
+
 def test_endless_distinct_names_are_all_kept(shell):
     source = """
         import torch

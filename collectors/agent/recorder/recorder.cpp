@@ -23,9 +23,9 @@ template <bool kDetailed>
 [[gnu::flatten]] std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) {
   // Most ops are nested, and `top` is done with those before it touches the spool.
   const bool is_op = function.scope() != at::RecordScope::USER_SCOPE;
-  if (kDetailed && options.outermost_only && is_op && current_thread != nullptr &&
-      current_thread->inside_op->load(std::memory_order_relaxed) && current_thread->spool == active_spool) {
-    return nullptr;
+  if (kDetailed && options.outermost_only && is_op) {
+    const Thread* own = this_thread();
+    if (own != nullptr && own->inside_op->load(std::memory_order_relaxed) && own->spool == active_spool) return nullptr;
   }
   Spool* spool = open_spool();
   if (spool == nullptr) return nullptr;
@@ -38,7 +38,7 @@ template <bool kDetailed>
     const bool wants_stack = (is_outermost && options.stacks) || is_worth_a_stack(thread, function, now);
     auto event = thread.open(function);
     if (is_outermost && !function.isAsync()) {
-      event->inside_op = thread.inside_op;
+      event->inside_op = thread.inside_op.get();
       event->inside_op->store(true, std::memory_order_relaxed);
     }
     if (emitting && !function.isAsync()) [[unlikely]] {
@@ -49,7 +49,7 @@ template <bool kDetailed>
     const PythonStack* stack = wants_stack ? &stack_of(thread) : nullptr;
     if (wants_stack) now = spool->clock.ticks();
     Stream& stream = thread.fresh_stream();
-    event->position = stream.begin(static_cast<uint32_t>(function.scope()), function.name(), now);
+    event->position = stream.begin(function, now);
     if (function.seqNr() >= 0 || function.debugHandle() != -1) attach_numbers(stream, function);
     if (stack != nullptr) attach_stack(stream, *stack);
     if (kDetailed && options.shapes) attach_shapes(stream, function);

@@ -23,6 +23,8 @@ inline Options options{};
 inline std::atomic<Spool*> active_spool{nullptr};
 inline pthread_key_t thread_exit_key;
 inline thread_local Thread* current_thread = nullptr;
+inline std::atomic<Thread*> main_thread{nullptr};  // never deleted
+inline StackRange main_stack;  // a copy, so that other threads read no cache line that the main one writes
 
 // A server may start a thread for each request. Past this many streams, a thread goes on in that of an ended
 // one with the same pthread id, which is how Kineto would confuse them too.
@@ -34,6 +36,7 @@ inline void release_thread(void* state) {
   Spool* spool = thread->spool;
   // State inherited through fork is left alone: its mapping is gone, and the address may be in use again.
   if (spool != active_spool.load()) return;
+  if (Thread* expected = thread; main_thread.compare_exchange_strong(expected, nullptr)) return;
   if (spool->streams > kMostStreams) {
     std::lock_guard lock(spool->mutex);
     if (spool->ended_threads.size() < kMostStreams && spool->ended_threads.emplace(pthread_self(), thread).second) return;
@@ -48,13 +51,24 @@ inline void release_thread(void* state) {
     current_thread = ended ? ended.mapped() : new Thread(spool);
     spool.status->threads_sharing += !ended.empty();
   }
-  current_thread->find_stack();
+  current_thread->stack = StackRange::of_this_thread();
   pthread_setspecific(thread_exit_key, current_thread);
+  if (syscall(SYS_gettid) == getpid()) {
+    main_thread = nullptr;  // the parent's, after a fork
+    main_stack = current_thread->stack;
+    main_thread = current_thread;
+  }
   return *current_thread;
 }
 
+// The main thread is known by its stack, which costs less than a library's thread-local variable.
+inline Thread* this_thread() {
+  Thread* thread = main_thread.load(std::memory_order_acquire);
+  return thread != nullptr && main_stack.holds(__builtin_frame_address(0)) ? thread : current_thread;
+}
+
 inline Thread& thread_of(Spool& spool) {
-  Thread* thread = current_thread;
+  Thread* thread = this_thread();
   return thread != nullptr && thread->spool == &spool ? *thread : new_thread(spool);
 }
 

@@ -1,6 +1,7 @@
 // One thread's records, appended to a series of mapped chunk files. No lock is taken.
 #pragma once
 
+#include <ATen/record_function.h>
 #include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -11,6 +12,7 @@
 #include <mutex>
 #include <string>
 
+#include "addresses.h"
 #include "clock.h"
 #include "gate.h"
 #include "layout.h"
@@ -61,13 +63,14 @@ class Stream {
     unmap();
   }
 
-  bool names_full() const { return names_.full(); }
+  bool names_full() const { return names_full_; }
 
-  Position begin(uint32_t scope, const char* name, uint64_t now) {
-    const uint32_t name_id = id_of(name);
+  Position begin(const at::RecordFunction& function, uint64_t now) {
+    uint32_t name_id = aten_names_.id_of(function.name());
+    if (name_id == Addresses::kUnknown) [[unlikely]] name_id = id_of(function);
     Record& record = append();
     const Position position{id_, count_ - 1};
-    commit(record, now, kStillOpen, kFirstScope + scope, name_id);
+    commit(record, now, kStillOpen, kFirstScope + static_cast<uint32_t>(function.scope()), name_id);
     keep_clock_fresh(now);
     return position;
   }
@@ -122,7 +125,20 @@ class Stream {
   }
 
   uint32_t id_of(const char* name) {
-    return names_.id_of(name, [this](const std::string& text) { write_text(text); });
+    return names_.id_of(name, [this](const std::string& text) {
+      write_text(text);
+      names_full_ = names_.full();
+    });
+  }
+
+  // The name of one of torch's own operators lies in its schema. Any other may be freed, and its address reused.
+  [[gnu::noinline]] uint32_t id_of(const at::RecordFunction& function) {
+    const char* name = function.name();
+    const uint32_t id = id_of(name);
+    if (std::strncmp(name, "aten::", 6) == 0 && aten_names_.has_room_for(name, id) && function.operator_name()) {
+      aten_names_.add(name, id);
+    }
+    return id;
   }
 
   Record& append() {
@@ -172,6 +188,7 @@ class Stream {
 
   Spool& spool_;
   const uint32_t id_;
+  bool names_full_ = false;  // a copy, among the fields that every event reads
   Record* records_ = nullptr;
   uint64_t count_ = 0;
   uint64_t chunk_first_ = 0;
@@ -181,6 +198,7 @@ class Stream {
   size_t chunk_bytes_ = 0;
   uint32_t chunks_ = 0;
   Record discarded_{};
+  Addresses aten_names_;
   Names names_;
   std::unordered_map<uint64_t, uint32_t> ids_of_keys_;
 };

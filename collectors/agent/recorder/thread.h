@@ -26,25 +26,32 @@ struct OpenEvent final : at::ObserverContext {
   const Thread* range_on = nullptr;  // where an NVTX or ITT range is open for it
   OpenEvent* next_spare = nullptr;
   Position position{};
-  std::shared_ptr<std::atomic<bool>> inside_op;  // to clear at the end, for an outermost op
+  std::atomic<bool>* inside_op = nullptr;  // to clear at the end, for an outermost op
+  std::shared_ptr<std::atomic<bool>> kept_alive;  // that flag, if the event has no owner
+};
+
+struct StackRange {
+  uintptr_t bottom = 0;
+  size_t bytes = 0;
+
+  static StackRange of_this_thread() {
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0) return {};
+    void* lowest = nullptr;
+    size_t most = 0;
+    if (pthread_attr_getstack(&attributes, &lowest, &most) != 0) most = 0;
+    pthread_attr_destroy(&attributes);
+    // The main thread's stack is reported as far as it may grow, which can be into the heap.
+    const size_t bytes = std::min<size_t>(most, 8 << 20);
+    return {reinterpret_cast<uintptr_t>(lowest) + most - bytes, bytes};
+  }
+
+  bool holds(const void* address) const { return reinterpret_cast<uintptr_t>(address) - bottom < bytes; }
 };
 
 class Thread {
  public:
   explicit Thread(Spool& spool) : spool(&spool), stream(std::in_place, spool) {}
-
-  void find_stack() {
-    pthread_attr_t attributes;
-    if (pthread_getattr_np(pthread_self(), &attributes) != 0) return;
-    void* bottom = nullptr;
-    size_t bytes = 0;
-    if (pthread_attr_getstack(&attributes, &bottom, &bytes) == 0) {
-      // The main thread's stack is reported as far as it may grow, which can be into the heap.
-      stack_bytes_ = std::min<size_t>(bytes, 8 << 20);
-      stack_bottom_ = reinterpret_cast<uintptr_t>(bottom) + bytes - stack_bytes_;
-    }
-    pthread_attr_destroy(&attributes);
-  }
 
   ~Thread() {
     while (spares_ != nullptr) {
@@ -54,9 +61,7 @@ class Thread {
   }
 
   // Nearly every RecordFunction is a local variable, and so ends on the thread that began it.
-  bool is_local(const at::RecordFunction& function) const {
-    return reinterpret_cast<uintptr_t>(&function) - stack_bottom_ < stack_bytes_;
-  }
+  bool is_local(const at::RecordFunction& function) const { return stack.holds(&function); }
 
   // The stream, or a new one if its table of names is full.
   Stream& fresh_stream() {
@@ -73,6 +78,7 @@ class Thread {
     auto event = std::make_unique<OpenEvent>();
     event->spool = spool;
     event->owner = is_local(function) ? this : nullptr;
+    if (event->owner == nullptr) event->kept_alive = inside_op;
     return event;
   }
 
@@ -89,10 +95,9 @@ class Thread {
   uint8_t until_sample = 1;  // outermost ops
   uint32_t open_locals = 0;
   uint64_t last_end = 0;
+  StackRange stack;
 
  private:
-  uintptr_t stack_bottom_ = 0;
-  size_t stack_bytes_ = 0;
   OpenEvent* spares_ = nullptr;
 
  public:
