@@ -8,7 +8,7 @@ from measure import HERE, PPROF_RUN, SMALL_OPS, WORKLOADS, command_path, report,
 
 _ROUNDS = 3
 _STEPS = 1_000
-_TABLE_STEPS = 300  # for torch.profiler's table, which takes 5 KB an event
+_TABLE_STEPS = 100  # for torch.profiler's table, which takes 5 KB an event
 _TORCH_PROFILER = [sys.executable, HERE / "under_torch_profiler.py"]
 
 
@@ -19,8 +19,7 @@ def _in_turns(commands: list[list[object]], folder: Path, turns: int, **variable
 
 
 def _events_in(trace: Path) -> int:
-    with open(trace, "rb") as file:
-        return sum(b'"ph":"X"' in line or b'"ph": "X"' in line for line in file)
+    return sum(map(trace.read_bytes().count, (b'"ph": "X"', b'"ph":"X"')))
 
 
 def added_per_event(folder: Path, script: Path = SMALL_OPS, *arguments: str) -> None:
@@ -28,7 +27,7 @@ def added_per_event(folder: Path, script: Path = SMALL_OPS, *arguments: str) -> 
     long, short = ([script, steps, *arguments] for steps in (_STEPS, _TABLE_STEPS))
     for _ in range(_ROUNDS):
         # Ours is small beside the noise of importing torch, so it gets more turns.
-        bare, profiled = _in_turns([[sys.executable, *long], [*PPROF_RUN, *long]], folder, 7)
+        bare, profiled = _in_turns([[sys.executable, *long], [*PPROF_RUN, *long]], folder, 5)
         trace_only = run([*_TORCH_PROFILER, "trace_only", *long], folder).seconds
         events = _events_in(folder / "torch.json")
         ours.append((profiled - bare) / events * 1e6)
@@ -51,7 +50,7 @@ def gpt2(folder: Path, **variables: str) -> None:
         [*launcher, script] for launcher in ([sys.executable], PPROF_RUN, [*_TORCH_PROFILER, "table"])
     ]
     run(commands[0], folder, **variables)  # fetches the model
-    rounds = [_in_turns(commands, folder, 3, HF_HUB_OFFLINE="1", **variables) for _ in range(_ROUNDS)]
+    rounds = [_in_turns(commands, folder, 1, HF_HUB_OFFLINE="1", **variables) for _ in range(7)]
     report(f"{script.name}, bare", [bare for bare, _, _ in rounds], " s")
     report("  under pprof-run", [ours / bare for bare, ours, _ in rounds], "x", "goal: 1.04x or less", 3)
     report("  under torch.profiler", [theirs / bare for bare, _, theirs in rounds], "x", digits=3)

@@ -10,7 +10,8 @@ from pprof_run.exporters.overview import all_clear, overview, stake
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.screen import labelled, screen, section_lines
 from pprof_run.exporters.short_names import elide
-from pprof_run.exporters.table_sections import SECTIONS, SYNCS_PER_STEP, syncs_by_place
+from pprof_run.exporters.table_sections import SECTIONS, SYNCS_PER_STEP
+from pprof_run.exporters.table_syncs import syncs_by_place
 from pprof_run.model.text import listed, printable
 
 extension = ".txt"

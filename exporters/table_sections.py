@@ -1,21 +1,19 @@
 """What the table shows of each kind of row."""
 
-import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
-from pprof_run.analysis.stream_waits import UNRESOLVED
 from pprof_run.exporters.device_overview import IDLE_CAUSES
 from pprof_run.exporters.short_names import elide, short_kernel_name, short_op_name
+from pprof_run.exporters.table_syncs import how_often, recurs, sync_detail, sync_place
 from pprof_run.model import rows
 from pprof_run.model.text import duration_text, rate_text, size_text
 
 Columns = dict[str, str | Callable[[Any], object]]  # by heading: a field, or a function of the row
-_SYNC_TIMES = ("blocked_ns", "idle_after_ns", "blocked_per_step_ns", "idle_per_step_ns")
 
 
 class Section(NamedTuple):
@@ -33,58 +31,6 @@ def _cut_end(text: str, width: int) -> str:
 
 def _of_rank(row: Any) -> str:
     return "" if row.rank is None else f"rank {row.rank}, "
-
-
-def _place(row: rows.SyncRow) -> str:
-    if row.where is None:
-        return row.op or row.call
-    return f"{os.path.basename(row.where)}  {row.code or row.op or row.call}"
-
-
-def _sync_detail(row: rows.SyncRow, width: int) -> str:
-    cause = f"{row.call} in {row.op}" if row.op and row.where and row.code else row.call
-    lead = "" if cause == _place(row) else f"{short_op_name(cause, width * 3 // 5)}, "
-    if row.waited_for is None:
-        return f"{lead}with no work to wait for"
-    if row.waited_for == UNRESOLVED:
-        return f"{lead}unresolved: the trace does not say what for"
-    lead += "waited for "
-    return lead + short_kernel_name(row.waited_for, width - len(lead))
-
-
-def recurs(row: rows.SyncRow) -> bool:
-    return bool(row.calls_per_step)
-
-
-def syncs_by_place(syncs: Sequence[rows.SyncRow]) -> list[rows.SyncRow]:
-    """For the default screen: a copy and its sync are one row, and what recurs comes before set-up."""
-    places: dict[object, list[rows.SyncRow]] = {}
-    for row in syncs:
-        places.setdefault((row.where, row.op or row.call), []).append(row)
-    merged = []
-    for parts in places.values():
-        figures: dict[str, Any] = {
-            field: sum(getattr(row, field) or 0 for row in parts) for field in _SYNC_TIMES
-        }
-        figures |= {
-            field: max(getattr(row, field) or 0 for row in parts) for field in ("calls", "calls_per_step")
-        }
-        merged.append(
-            dataclasses.replace(
-                max(parts, key=lambda row: row.blocked_ns * bool(row.waited_for) + row.idle_after_ns),
-                **figures,
-            )
-        )
-    return sorted(merged, key=lambda row: (not recurs(row), -(row.idle_per_step_ns or 0)))
-
-
-def _how_often(row: rows.SyncRow) -> str:
-    return (
-        f"{row.calls_per_step:,.{0 if (row.calls_per_step or 0) >= 10 else 2}f}".removesuffix(".00")
-        + " a step"
-        if recurs(row)
-        else f"{row.calls:,} in all"
-    )
 
 
 def _per_step(each_ns: int | None, all_ns: int | None) -> str | None:
@@ -126,15 +72,15 @@ _FORWARD_AND_BACKWARD: Columns = {
 }
 _SYNCS = Section(
     "Syncs",
-    _place,
+    sync_place,
     {"calls": "calls", "blocked": "blocked_ns", "then idle": "idle_after_ns"},
     short_op_name,
-    detail=_sync_detail,
+    detail=sync_detail,
 )
 # For the default screen, where a recurring sync's figures are per step.
 SYNCS_PER_STEP = _SYNCS._replace(
     columns={
-        "calls": _how_often,
+        "calls": how_often,
         "blocked": lambda row: duration_text(row.blocked_per_step_ns if recurs(row) else row.blocked_ns),
         "then idle": lambda row: duration_text(row.idle_per_step_ns if recurs(row) else row.idle_after_ns),
     }

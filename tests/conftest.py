@@ -8,7 +8,7 @@ from support.simulator import BUILDS, simulator_environment
 
 os.environ["PPROF_RUN_CACHE_DIR"] = str(BUILDS)
 os.environ["OMP_WAIT_POLICY"] = "passive"  # the other tests need the cores that idle threads would spin on
-for name in ("RANK", "COLUMNS", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE"):
+for name in ("RANK", "COLUMNS", "FORCE_COLOR"):
     os.environ.pop(name, None)
 
 

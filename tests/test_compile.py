@@ -1,5 +1,7 @@
 """torch.compile does the same under pprof-run, and shows in the trace."""
 
+import pytest
+
 from support.simulator import BUILDS
 
 PROGRAM = """
@@ -57,6 +59,7 @@ def test_the_same_graphs_breaks_and_recompiles_with_any_flags(shell):
     assert "Ops outside compilation" in shell.run("pprof-summary", "trace.json").stdout
 
 
+@pytest.mark.slow
 def test_inductor(shell):
     shell.environment["TORCHINDUCTOR_CACHE_DIR"] = str(BUILDS / "inductor")
     run = shell.profile(PROGRAM, "-q", "--shapes", "--stacks", arguments=["inductor"])

@@ -10,7 +10,7 @@ from support.commands import BIN, ROOT
 SOURCES = ("analysis", "cli", "collectors", "exporters", "folding", "model", "readers", "src")
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_install_profiles_a_program_in_another_environment(shell, route):
     def succeed(*command):
         done = shell.run(*command)

@@ -213,6 +213,7 @@ TRAINERS = """
 """
 
 
+@pytest.mark.slow
 def test_hugging_face_and_lightning_trainers(shell):
     run = shell.profile(TRAINERS, env={"HF_HUB_OFFLINE": "1"})
     assert sorted(row["steps"] for row in run.summary["ranks"]) == [6, 8]

@@ -5,6 +5,7 @@ from support.commands import complete_events
 from support.shared import load_in_perfetto, shared
 
 
+@pytest.mark.slow
 def test_fine_tuning_gpt2(shell):
     source = shared("workloads/finetune_gpt2.py").read_text()
     try:

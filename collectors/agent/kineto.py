@@ -1,8 +1,6 @@
 """Kineto's recording windows: the source of device events, and of ops too when there is no recorder."""
 
 import contextlib
-import glob
-import mmap
 import os
 import threading
 import time
@@ -10,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from . import kineto_private, layout, libc, torch_private
+from .kineto_files import contains, garbled_names, saved_bytes
 from .log import ProcessLog
 from .native import NativeRecorder
 from .own_thread import OwnThread, run_with_timeout
@@ -179,16 +178,16 @@ class KinetoWindows:
                 self._log.write("window_lost", window=self.count)
                 raise
             # An op that began in this window would end by writing to its freed memory, if another were open.
-            if self._op_scopes and not self._is_over and _contains(self._path, layout.UNFINISHED):
+            if self._op_scopes and not self._is_over and contains(self._path, layout.UNFINISHED):
                 self._give_up("Kineto was stopped inside an op, where it cannot safely start again")
-            found = bool(looking_for) and _contains(self._path, looking_for)
+            found = bool(looking_for) and contains(self._path, looking_for)
             self._log.write(
                 "window_saved",
                 window=self.count,
                 marks=[self._opening_marks, closing_marks],
                 stop_ns=stop_ns,
                 waited=waited,
-                names=_names_that_kineto_garbles(result) if self._op_scopes else {},
+                names=garbled_names(result) if self._op_scopes else {},
             )
             return found
 
@@ -211,10 +210,7 @@ class KinetoWindows:
     def _open_window(self) -> None:
         if self.is_open or self._is_over or self._lent:
             return
-        if (
-            sum(map(_size, glob.glob(os.path.join(glob.escape(self._log.folder), "*.json"))))
-            > self._limit_bytes
-        ):
+        if saved_bytes(self._log.folder) > self._limit_bytes:
             self._give_up("The spool reached its limit")
         elif self._programs_turn:
             self._lent = True
@@ -258,27 +254,3 @@ class KinetoWindows:
 
     def _mark_clock(self) -> list[int]:
         return self._recorder.mark_clock() if self._recorder else []
-
-
-def _size(path: str) -> int:
-    with contextlib.suppress(OSError):  # pprof-run removes those that it has read
-        return os.path.getsize(path)
-    return 0
-
-
-def _names_that_kineto_garbles(result: Any) -> dict[int, str]:
-    """By `External id`. Kineto's JSON keeps only plain ASCII names intact."""
-    names = {}
-    for event in result.events():
-        try:
-            name = event.name()
-        except UnicodeDecodeError as error:
-            name = error.object.decode(errors="backslashreplace")
-        if not (name.isascii() and name.isprintable()) or '"' in name or "\\" in name:
-            names[event.correlation_id()] = name
-    return names
-
-
-def _contains(path: str, text: bytes) -> bool:
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(text) >= 0
