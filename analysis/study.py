@@ -33,7 +33,7 @@ class Study:
 
     @functools.cached_property
     def summary(self) -> Summary:
-        summary = summarize(self.timeline, self.critical_path)
+        summary = summarize(self.timeline, lambda: self.critical_path)
         if self._steps == STEADY:
             return dataclasses.replace(summary, untraced_ns=untraced_ns(self.timeline))
         return summary if self._steps is None else with_the_steps_own_time(summary, self._whole, self._steps)

@@ -1,6 +1,9 @@
 """`Summary`: every result table of a trace. What was not collected is None."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pprof_run.analysis import devices, places, ranges, syncs
 from pprof_run.analysis.allocations import allocations_of
@@ -53,7 +56,21 @@ class Summary(Totals):
     critical_path: rows.CriticalPath | None = None
 
 
-def summarize(timeline: Timeline, path: Path | None) -> Summary:
+def summarize(timeline: Timeline, find_path: Callable[[], Path | None]) -> Summary:
+    if not timeline.trace.run.devices_collected:
+        return _without_device_tables(timeline)
+    # numpy releases the GIL, so the two halves overlap once they have what both need.
+    timeline.work  # noqa: B018
+    with ThreadPoolExecutor(1) as pool:
+        device_half = pool.submit(lambda: _device_tables(timeline, find_path()))
+        summary = _without_device_tables(timeline)
+    tables, notices = device_half.result()
+    if timeline.trace.totals:
+        tables["syncs"] = syncs.with_figures_per_step(summary.syncs or [], timeline)
+    return replace(summary, **tables, notices=summary.notices + notices)
+
+
+def _without_device_tables(timeline: Timeline) -> Summary:
     trace, run, (start_ns, end_ns) = timeline.trace, timeline.trace.run, timeline.extent
     totals = trace.totals or totals_of(timeline)
     ranks, coverage = rank_rows(timeline, totals.waits), coverage_of(timeline)
@@ -90,18 +107,18 @@ def summarize(timeline: Timeline, path: Path | None) -> Summary:
         )
         notices = [] if run.is_trimmed else memory_notices(allocations)
         summary = replace(summary, memory=memory, notices=summary.notices + notices)
-    if not run.devices_collected:
-        return summary
-    return replace(
-        summary,
-        notices=summary.notices + join_notices(timeline) + (path_notices(timeline, path) if path else []),
-        syncs=syncs.with_figures_per_step(totals.syncs or [], timeline) if trace.totals else totals.syncs,
-        streams=devices.stream_rows(timeline),
-        stream_waits=stream_wait_rows(trace, timeline.work, timeline.stream_waits),
-        copies=copy_rows(trace, timeline.work, timeline.copies),
-        breakdown=breakdown_rows(timeline),
-        critical_path=None if path is None else summarize_path(timeline, path, timeline.steps.steady),
-    )
+    return summary
+
+
+def _device_tables(timeline: Timeline, path: Path | None) -> tuple[dict[str, Any], list[str]]:
+    tables = {
+        "streams": devices.stream_rows(timeline),
+        "stream_waits": stream_wait_rows(timeline.trace, timeline.work, timeline.stream_waits),
+        "copies": copy_rows(timeline.trace, timeline.work, timeline.copies),
+        "breakdown": breakdown_rows(timeline),
+        "critical_path": None if path is None else summarize_path(timeline, path, timeline.steps.steady),
+    }
+    return tables, join_notices(timeline) + (path_notices(timeline, path) if path else [])
 
 
 def _system_row(system: System) -> rows.SystemRow:
