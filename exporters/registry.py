@@ -30,7 +30,9 @@ class Exporter(Protocol):
 def find_exporter(name: str) -> Exporter:
     if name in BUILT_IN:
         if name == "parquet" and not importlib.util.find_spec("pyarrow"):
-            raise WrongCall("the parquet exporter needs pyarrow. Install pprof-run[parquet].")
+            raise WrongCall(
+                "the parquet exporter needs pyarrow: pip install pyarrow, or pipx inject pprof-run pyarrow."
+            )
         return cast(Exporter, importlib.import_module(f"pprof_run.exporters.{BUILT_IN[name]}"))
 
     from importlib.metadata import entry_points  # slow to import, and seldom needed

@@ -66,7 +66,9 @@ def _on_cluster(reduce: _Reduce, files: list[Path], address: str) -> list[_Reduc
     try:
         from distributed import Client
     except ImportError as error:
-        raise WrongCall("--scheduler needs Dask. Install pprof-run[dask].") from error
+        raise WrongCall(
+            "--scheduler needs Dask: pip install distributed, or pipx inject pprof-run distributed."
+        ) from error
     try:
         with Client(address, timeout=_CONNECT_TIMEOUT_S) as client:
             return list(client.gather(client.map(reduce, [file.absolute() for file in files], pure=False)))

@@ -52,9 +52,7 @@ def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
     entries, metadata, notices = read_document(path, lean, jobs)
     entries = entries._replace(keys=list(map(_with_legacy_category, entries.keys)))
     ours = _embedded(path, metadata)
-    base_ns = msgspec.convert(metadata.get("baseTimeNanoseconds") or 0, int, strict=False)
-    if not 0 <= base_ns < _LATEST_BASE_NS:
-        raise msgspec.ValidationError(f"its baseTimeNanoseconds, {base_ns}, is no time")
+    base_ns = _base_ns(metadata)
     lanes = LaneTable(_given_names(entries), _rank(metadata), ours)
     counts = np.bincount(entries.key, minlength=len(entries.keys))
     for phase in sorted({key.ph for key in entries.keys} - {*_PHASES, *["C"] * bool(ours)}):
@@ -153,9 +151,18 @@ def _embedded(path: Path, metadata: dict[str, Any]) -> embedded.Embedded | None:
     return msgspec.convert(metadata[embedded.KEY], embedded.Embedded)
 
 
+def _base_ns(metadata: dict[str, Any]) -> int:
+    """jq and JavaScript write it back as a float."""
+    base: int | float = msgspec.convert(metadata.get("baseTimeNanoseconds") or 0, int | float, strict=False)
+    if not 0 <= base < _LATEST_BASE_NS:
+        raise msgspec.ValidationError(f"its baseTimeNanoseconds, {base}, is no time")
+    return int(base)
+
+
 def _rank(metadata: dict[str, Any]) -> int | None:
     rank = msgspec.convert(metadata.get("distributedInfo") or {}, dict[str, Any]).get("rank")
-    return int(str(rank)) if re.fullmatch(r"\d{1,9}", str(rank), re.ASCII) else None
+    digits = re.fullmatch(r"(\d{1,9})(\.0)?", str(rank), re.ASCII)
+    return int(digits[1]) if digits else None
 
 
 def _events(

@@ -155,6 +155,8 @@ class Repairer:
         self._counts["numbers"] += quoted != text
         for field in {"ts", "dur"} & event.keys():
             event[field] = _as_time(event[field])
+        for field in {"pid", "tid", "id", "sf"} & event.keys():
+            event[field] = _as_id(event[field])
         wrong = [
             field for field, types in _TYPES.items() if field in event and type(event[field]) not in types
         ]
@@ -162,6 +164,14 @@ class Repairer:
         return _ENCODER.encode(
             {field: value for field, value in event.items() if field in _TYPES and field not in wrong}
         )
+
+
+def _as_id(value: object) -> object:
+    """As the fast decoder does, takes 7.0 for 7."""
+    is_whole = (
+        isinstance(value, Decimal) and value.is_finite() and value.adjusted() < 15 and value == int(value)
+    )
+    return int(value) if is_whole else value  # type: ignore[call-overload]
 
 
 def _parse(text: str, at: int) -> tuple[Any, int]:

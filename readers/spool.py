@@ -22,8 +22,8 @@ _NEVER_INJECTED = (
     "without -I, -E or -S, and with the PYTHONPATH that pprof-run sets (a wrapper may add to it)."
 )
 _NO_TORCH = (
-    "the program never imported torch, so there is no trace. If a child process does, start that one without "
-    "-I, -E or -S, and let it inherit PYTHONPATH."
+    "the program never imported torch, so there is no trace. If its Python lacks torch, activate the right "
+    "environment or give --python. A child process that imports it needs our PYTHONPATH, and no -I, -E or -S."
 )
 
 

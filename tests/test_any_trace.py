@@ -186,6 +186,13 @@ def test_begin_and_end_pairs(summarize):
     assert len(summary["notices"]) == 2
 
 
+def test_whole_numbers_that_a_tool_wrote_back_as_floats(summary_of):
+    text = json.dumps(
+        {**DOCUMENT, "baseTimeNanoseconds": 1_735_632_360 * 10**9, "distributedInfo": {"rank": 3}}
+    )
+    assert summary_of(json.dumps(json.loads(text, parse_int=float)).encode()) == summary_of(text.encode())
+
+
 def test_an_event_with_no_duration_is_counted_and_said(summarize):
     unfinished = {key: value for key, value in op("aten::add", 20, 30).items() if key != "dur"}
     summary = summarize(op("aten::add", 0, 10), unfinished)
