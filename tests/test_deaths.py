@@ -42,7 +42,7 @@ STUCK_IN_C = (
 )
 def test_each_death(sim_shell, death, status, is_in_flight, saves_kineto):
     run = sim_shell.profile(DYING.format(death), status=status)
-    assert run.stdout == f"{signal.SIG_DFL}\n"
+    assert run.stdout == f"{signal.SIG_DFL!s}\n"
     assert (
         run.calls()["aten::neg"] == calls_in(run.trace, "cpu_op")["aten::neg"] == 2 * 50
     )  # with its out= form
@@ -69,7 +69,7 @@ def test_a_programs_own_handler_decides_and_a_second_sigterm_costs_no_trace(shel
     """
     shell.write("job.py", source)
     job = shell.start("pprof-run", "--collector=kineto", "job.py")
-    for line in (f"{signal.SIG_DFL}\n", "checkpointed\n"):
+    for line in (f"{signal.SIG_DFL!s}\n", "checkpointed\n"):
         assert job.stdout.readline() == line
         job.terminate()
     job.communicate()

@@ -1,6 +1,7 @@
 """Workers, ranks, and the files of many machines."""
 
 import time
+from importlib.metadata import version
 
 import pytest
 
@@ -123,6 +124,9 @@ def test_the_programs_own_profile_and_ours_are_both_whole(sim_shell):
         run = sim_shell.profile(source, f"--collector={collector}")
         own = [event["name"] for event in complete_events(sim_shell.folder / "own.json")]
         assert (own.count("aten::neg"), own.count("sim_neg_kernel")) == (4, 2)  # each op calls its out= form
+        if version("torch").startswith("2.11."):  # its events do not say what kind they are
+            assert run.calls("kernels")["sim_neg_kernel"] == 2 and "own profiler" in run.notices
+            continue
         assert (run.calls()["aten::neg"], run.calls("kernels")["sim_neg_kernel"]) == (8, 4)
         assert (
             run.rows("ops")["aten::neg"]["device_total_ns"]
