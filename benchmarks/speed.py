@@ -1,4 +1,4 @@
-"""The headline figures, each beside its peer in one run. It takes about half an hour.
+"""The headline figures, each beside its peer in one run. It takes up to 45 minutes.
 
 Usage: python benchmarks/speed.py [added] [step] [gpt2] [large] [help] [gpu]
 """

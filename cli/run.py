@@ -1,5 +1,6 @@
 """The `pprof-run` command."""
 
+import gc
 import re
 import shutil
 from pathlib import Path
@@ -167,6 +168,7 @@ def main(
             shutil.rmtree(spool, ignore_errors=True)
             raise
     succeeded = deliver(spool, follower, outputs, quiet)
+    gc.freeze()  # or the interpreter would walk every object on its way out
     signals.end_like(status or (0 if succeeded else 1))
 
 

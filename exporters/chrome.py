@@ -1,8 +1,9 @@
 """The Chrome trace, in torch.profiler's vocabulary. It is formatted a column at a time."""
 
+import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import msgspec
@@ -40,14 +41,13 @@ def write(report: Report, file: BinaryIO) -> None:
         summary = pool.submit(lambda: report.summary)
         trace = with_frames(marked_trace(study.timeline, study.critical_path))
         writer = _Writer(trace, steps_drawn(study.timeline))
+        parts = iter((*writer.parts(), counters(trace, study.allocations, writer.base_ns)))
+        # The first parts are formatted while the header still waits for the findings.
+        formatting = deque(pool.submit(list, part) for part in itertools.islice(parts, _THREADS + 1))
         file.write(writer.header(summary.result().findings))
-        formatting: deque[Future[list[_Bytes]]] = deque()
-        for part in (*writer.parts(), counters(trace, study.allocations, writer.base_ns)):
-            formatting.append(pool.submit(list, part))
-            if len(formatting) > _THREADS:
-                file.writelines(formatting.popleft().result())
-        for future in formatting:
-            file.writelines(future.result())
+        while formatting:
+            file.writelines(formatting.popleft().result())
+            formatting.extend(pool.submit(list, part) for part in itertools.islice(parts, 1))
     file.write(b"\n]}\n")
 
 
