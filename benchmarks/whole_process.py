@@ -22,9 +22,9 @@ def _events_in(trace: Path) -> int:
     return sum(map(trace.read_bytes().count, (b'"ph": "X"', b'"ph":"X"')))
 
 
-def added_per_event(folder: Path, script: Path = SMALL_OPS, *arguments: str) -> None:
+def added_per_event(folder: Path, script: Path = SMALL_OPS) -> None:
     ours, tables, traces, sizes = [], [], [], []
-    long, short = ([script, steps, *arguments] for steps in (_STEPS, _TABLE_STEPS))
+    long, short = ([script, steps] for steps in (_STEPS, _TABLE_STEPS))
     for _ in range(_ROUNDS):
         # Ours is small beside the noise of importing torch, so it gets more turns.
         bare, profiled = _in_turns([[sys.executable, *long], [*PPROF_RUN, *long]], folder, 5)

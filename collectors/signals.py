@@ -1,6 +1,7 @@
 """Passes signals sent to pprof-run on to the target, exactly once."""
 
 import contextlib
+import functools
 import os
 import resource
 import select
@@ -9,7 +10,7 @@ import struct
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 _NAMES = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU", "PWR", "URG", "WINCH")
@@ -67,13 +68,18 @@ class SignalRelay:
 
 def next_signal(timeout_s: float) -> int | None:
     """Not `signal.sigtimedwait`, which returns a signal that never came if Ctrl-Z outlasts its timeout."""
+    number = _timed_wait()(None, struct.pack("ll", *divmod(int(timeout_s * 1e9), 10**9)))
+    return number if number > 0 else None
+
+
+@functools.cache
+def _timed_wait() -> Callable[[None, bytes], int]:
     import ctypes
 
     libc, awaited = ctypes.CDLL(None), ctypes.create_string_buffer(_SIGSET_BYTES)
     for each in AWAITED:
         libc.sigaddset(awaited, int(each))
-    number: int = libc.sigtimedwait(awaited, None, struct.pack("ll", *divmod(int(timeout_s * 1e9), 10**9)))
-    return number if number > 0 else None
+    return functools.partial(libc.sigtimedwait, awaited)
 
 
 @contextlib.contextmanager

@@ -204,7 +204,9 @@ class Trace:
         return any(text in b"".join(batch) for batch in batches)
 
     def argument_texts(self, rows: Ints) -> list[bytes]:
-        objects = np.fromiter([*self.arguments, b"{}"], object)[self.events.arguments[rows]]
+        ids = self.events.arguments[rows]
+        objects = np.full(len(ids), b"{}", object)
+        objects[ids != NONE] = np.fromiter(map(self.arguments.__getitem__, ids[ids != NONE].tolist()), object)
         texts: list[bytes] = with_sequences(objects, self.events.sequence[rows]).tolist()
         return texts
 

@@ -122,17 +122,14 @@ def _chunks(path: Path) -> Iterator[bytes]:
         raw.raw.name = 0  # type: ignore[attr-defined]
         # xopen's faster gzip loses the last block of a file that is cut short.
         with gzip.open(raw) if raw.peek().startswith(_GZIP) else xopen(raw, "rb", threads=0) as file:
-            pieces = bytearray()
+            pieces, size = list[bytes](), 0
             with contextlib.suppress(EOFError):  # it is then like any file that is cut short
                 while piece := file.read1(BLOCK_BYTES):  # type: ignore[union-attr]
-                    if len(piece) == BLOCK_BYTES and not pieces:
-                        yield piece
-                        continue
-                    pieces += piece
-                    if len(pieces) >= BLOCK_BYTES // 2:
-                        yield bytes(pieces)
-                        pieces.clear()
-            yield bytes(pieces)
+                    pieces.append(piece)
+                    if (size := size + len(piece)) >= BLOCK_BYTES // 2:
+                        yield b"".join(pieces)
+                        pieces, size = [], 0
+            yield b"".join(pieces)
 
 
 def _as_utf_8(chunks: Iterator[bytes]) -> Iterator[bytes]:
