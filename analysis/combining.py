@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from pprof_run.analysis.adding import RULES, add_rows, add_totals
-from pprof_run.analysis.findings.rules import ranked
-from pprof_run.analysis.ranges import backend_rows
-from pprof_run.analysis.ranks import stuck_notices, with_straggler
+from pprof_run.analysis.findings.finder import ranked
+from pprof_run.analysis.merge import RULES, add_rows, add_totals
 from pprof_run.analysis.summary import Summary
+from pprof_run.analysis.tables.host.ranges import backend_rows
+from pprof_run.analysis.tables.host.ranks import stuck_notices, with_straggler
 from pprof_run.model.merge import merge_runs
-from pprof_run.model.rows import Coverage, SyncRow
+from pprof_run.model.results.rows import Coverage, SyncRow
+from pprof_run.model.results.totals import Totals
 from pprof_run.model.text import listed
-from pprof_run.model.totals import Totals
 
 _SIDE_BY_SIDE = ("processes", "ranks", "systems", "memory", "streams", "stream_waits", "breakdown")
 NUMBERED_RANKS = "The files name no ranks, so they are numbered in the order in which they were read."

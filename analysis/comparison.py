@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pprof_run.analysis.steps import Steps
 from pprof_run.analysis.summary import Summary
-from pprof_run.analysis.waits import garbage_collection
-from pprof_run.model.rows import Finding
+from pprof_run.analysis.tables.host.waits import garbage_collection
+from pprof_run.analysis.timeline.steps import Steps
+from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import duration_text
 
 OUTSIDE_OPS = "(outside ops: Python, I/O, sleep)"

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pprof_run.analysis.breakdown import breakdown_rows
-from pprof_run.analysis.critical_path import find_critical_path
-from pprof_run.analysis.critical_rows import summarize_path
-from pprof_run.analysis.steps import PROFILER_STEP, Steps
 from pprof_run.analysis.summary import Summary
-from pprof_run.analysis.timeline import Timeline
-from pprof_run.analysis.work import calls_behind
+from pprof_run.analysis.tables.device.breakdown import breakdown_rows
+from pprof_run.analysis.tables.device.critical_path import summarize_path
+from pprof_run.analysis.timeline.critical_path import find_critical_path
+from pprof_run.analysis.timeline.steps import PROFILER_STEP, Steps
+from pprof_run.analysis.timeline.timeline import Timeline
+from pprof_run.analysis.timeline.work import calls_behind
 from pprof_run.model.columns import NONE
 from pprof_run.model.errors import WrongCall
 from pprof_run.model.kinds import ON_DEVICE, Kind

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 
-from pprof_run.analysis.allocations import Allocations, allocations_of
-from pprof_run.analysis.attribution import attribution_of
-from pprof_run.analysis.call_tree import CallPath, call_paths
-from pprof_run.analysis.critical_path import Path, find_critical_path
 from pprof_run.analysis.selection import STEADY, only_steps, untraced_ns, with_the_steps_own_time
 from pprof_run.analysis.summary import Summary, summarize
-from pprof_run.analysis.timeline import Timeline
+from pprof_run.analysis.tables.host.call_tree import CallPath, call_paths
+from pprof_run.analysis.timeline.allocations import Allocations, allocations_of
+from pprof_run.analysis.timeline.attribution import attribution_of
+from pprof_run.analysis.timeline.critical_path import Path, find_critical_path
+from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.trace import Trace
 
 

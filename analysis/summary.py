@@ -5,27 +5,28 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pprof_run.analysis import devices, places, ranges, syncs
-from pprof_run.analysis.allocations import allocations_of
-from pprof_run.analysis.attribution import attribution_of
-from pprof_run.analysis.breakdown import breakdown_rows
-from pprof_run.analysis.copies import copy_rows
-from pprof_run.analysis.coverage import coverage_notices, coverage_of
-from pprof_run.analysis.critical_path import Path
-from pprof_run.analysis.critical_rows import summarize_path
-from pprof_run.analysis.findings.rules import find_all
-from pprof_run.analysis.gaps import join_notices, path_notices
-from pprof_run.analysis.memory import memory_notices, memory_rows, with_peaks
-from pprof_run.analysis.ranks import rank_rows, stuck_notices
-from pprof_run.analysis.shapes import shape_rows
-from pprof_run.analysis.steps import Steps
-from pprof_run.analysis.stream_waits import stream_wait_rows
-from pprof_run.analysis.timeline import Timeline
-from pprof_run.analysis.totals import totals_of
-from pprof_run.model import rows
+from pprof_run.analysis.findings.finder import find_all
+from pprof_run.analysis.tables.coverage import coverage_notices, coverage_of
+from pprof_run.analysis.tables.device import devices, syncs
+from pprof_run.analysis.tables.device.breakdown import breakdown_rows
+from pprof_run.analysis.tables.device.copies import copy_rows
+from pprof_run.analysis.tables.device.critical_path import summarize_path
+from pprof_run.analysis.tables.device.gaps import join_notices, path_notices
+from pprof_run.analysis.tables.device.stream_waits import stream_wait_rows
+from pprof_run.analysis.tables.host import places, ranges
+from pprof_run.analysis.tables.host.ranks import rank_rows, stuck_notices
+from pprof_run.analysis.tables.host.shapes import shape_rows
+from pprof_run.analysis.tables.memory.peaks import memory_notices, memory_rows, with_peaks
+from pprof_run.analysis.tables.totals import totals_of
+from pprof_run.analysis.timeline.allocations import allocations_of
+from pprof_run.analysis.timeline.attribution import attribution_of
+from pprof_run.analysis.timeline.critical_path import Path
+from pprof_run.analysis.timeline.steps import Steps
+from pprof_run.analysis.timeline.timeline import Timeline
+from pprof_run.model.results import rows
+from pprof_run.model.results.totals import Totals
 from pprof_run.model.run import Run
 from pprof_run.model.system import System
-from pprof_run.model.totals import Totals
 
 
 @dataclass(frozen=True, kw_only=True)

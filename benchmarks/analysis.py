@@ -13,7 +13,7 @@ from measure import SHARED, report
 from pprof_run.exporters.report import Report
 from pprof_run.model.merge import merge
 from pprof_run.model.trace import Trace
-from pprof_run.readers.chrome import read_chrome
+from pprof_run.readers.chrome.reader import read_chrome
 
 TRACES = ("v100_memory_large", "a100_cuda_graphs", "v100_old_schema", "a100_ddp_nccl", "b200_llm_stacks")
 ROUNDS = 7

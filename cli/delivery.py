@@ -5,11 +5,11 @@ import shlex
 import shutil
 from pathlib import Path
 
-from pprof_run.cli.follower import Follower
 from pprof_run.cli.outputs import Output, write_outputs
 from pprof_run.cli.terminal import progress, say
-from pprof_run.collectors import signals
+from pprof_run.collectors.launcher import signals
 from pprof_run.exporters.registry import find_exporter
+from pprof_run.folding.follower import Follower
 from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, PprofRunError
 
 

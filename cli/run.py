@@ -8,15 +8,23 @@ from pathlib import Path
 import click
 
 from pprof_run.cli.delivery import deliver
-from pprof_run.cli.follower import Follower
+from pprof_run.cli.options import StepRange
 from pprof_run.cli.outputs import Output, check_outputs, output_path, parse_exports
-from pprof_run.cli.step_range import StepRange
 from pprof_run.cli.terminal import exit_on_error, progress, say
-from pprof_run.collectors import signals
-from pprof_run.collectors.launch import create_spool, run_target
-from pprof_run.collectors.settings import COLLECTORS, MAX_EVENTS, RANGES, SPOOL_LIMIT_MB, make_settings
-from pprof_run.collectors.switchboard import Windows
-from pprof_run.collectors.target import Target, resolve_target
+from pprof_run.cli.tuning import tune_for_columns
+from pprof_run.collectors.launcher import signals
+from pprof_run.collectors.launcher.launch import create_spool, run_target
+from pprof_run.collectors.launcher.settings import (
+    COLLECTORS,
+    DEVICE_COLLECTORS,
+    MAX_EVENTS,
+    RANGES,
+    SPOOL_LIMIT_MB,
+    make_settings,
+)
+from pprof_run.collectors.launcher.switchboard import Windows
+from pprof_run.collectors.launcher.target import Target, resolve_target
+from pprof_run.folding.follower import Follower
 from pprof_run.model.errors import PprofRunError
 
 _SECONDS = click.FloatRange(min=0, max=10**9)
@@ -78,6 +86,13 @@ class _RunCommand(click.Command):
     show_default=True,
     help="What records the ops.",
 )
+@click.option(
+    "--device-collector",
+    type=click.Choice(DEVICE_COLLECTORS),
+    default="auto",
+    show_default=True,
+    help="What collects CUDA activity. auto falls back from our CUPTI client to Kineto.",
+)
 @click.option("--shapes", is_flag=True, help="Record input shapes and scalar arguments, which give FLOPs.")
 @click.option("--stacks", is_flag=True, help="Record the Python stack and module of each outermost op.")
 @click.option("--omit-stacks", is_flag=True, help="Keep stacks for the summary, and out of the timeline.")
@@ -129,6 +144,7 @@ def main(
     activities: str | None,
     scopes: str,
     collector: str,
+    device_collector: str,
     shapes: bool,
     stacks: bool,
     omit_stacks: bool,
@@ -152,6 +168,7 @@ def main(
         target = resolve_target(words, is_module, python)
         settings = make_settings(collector, scopes, activities, emit, target.may_register_backend)
         settings = settings.with_detail(shapes, stacks, omit_stacks, memory)
+        settings = settings.with_device_collector(device_collector)
         settings = settings._replace(max_events=max_events, spool_limit_bytes=spool_limit << 20)
         windows = Windows(steps, delay, duration, paused, exit_after).checked()
         trace = Output("chrome", output_path(output))
@@ -160,10 +177,15 @@ def main(
         check_outputs(outputs, [target.script] if target.script else [])
         spool = create_spool(spool_dir)
         try:
-            if collector == "native" and settings.ops:
+            if (collector == "native" and settings.ops) or device_collector == "cupti":
                 _require_recorder(target, spool)
             follower = Follower(spool)
-            status = run_target(target.command, settings, windows, spool, progress, say, follower.start)
+
+            def follow() -> None:
+                tune_for_columns()
+                follower.start()
+
+            status = run_target(target.command, settings, windows, spool, progress, say, follow)
         except (PprofRunError, KeyboardInterrupt):
             shutil.rmtree(spool, ignore_errors=True)
             raise
@@ -174,7 +196,7 @@ def main(
 
 def _require_recorder(target: Target, spool: Path) -> None:
     """Finds out before the job runs, and not after, that it would go unrecorded."""
-    from pprof_run.collectors import build
+    from pprof_run.collectors.build import compiler as build
 
     try:
         build.find_compiler()

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
+from pprof_run.cli.options import StepRange
 from pprof_run.cli.outputs import Output, check_outputs, parse_exports, write_outputs
-from pprof_run.cli.step_range import StepRange
 from pprof_run.cli.terminal import exit_on_error, progress, say
 from pprof_run.cli.tuning import tune_for_columns
 from pprof_run.exporters.registry import WITHOUT_ARGUMENTS
@@ -84,8 +84,8 @@ def main(
     from pprof_run.exporters.report import Report, check_view
     from pprof_run.folding.inputs import read_traces
     from pprof_run.folding.many_files import default_jobs, summarize_files
-    from pprof_run.readers.chrome_file import STANDARD_INPUT
-    from pprof_run.readers.folders import distinct_files
+    from pprof_run.readers.chrome.file import STANDARD_INPUT
+    from pprof_run.readers.inputs import distinct_files
 
     with exit_on_error():
         view = View(by, sort, top, pattern, steps)

@@ -1,1 +1,1 @@
-"""A file per output format, behind the protocol in `protocol.py`."""
+"""The output formats, behind the protocol in `registry.py`."""

@@ -8,9 +8,9 @@ from rich.text import Text
 
 from pprof_run.analysis.comparison import Comparison, DiffRow, Timing
 from pprof_run.exporters.csv_rows import write_rows
-from pprof_run.exporters.screen import labelled, screen, section_lines
-from pprof_run.exporters.short_names import short_kernel_name, short_op_name
-from pprof_run.exporters.table_sections import Section
+from pprof_run.exporters.terminal.screen import labelled, screen, section_lines
+from pprof_run.exporters.terminal.sections import Section
+from pprof_run.exporters.terminal.short_names import short_kernel_name, short_op_name
 from pprof_run.model.text import count_of, duration_text
 
 VERSION = 1

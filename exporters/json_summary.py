@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 import orjson
 
-from pprof_run.analysis.waits import garbage_collection
+from pprof_run.analysis.tables.host.waits import garbage_collection
 from pprof_run.exporters.report import Report
 
 extension = ".summary.json"
@@ -17,6 +17,7 @@ def write(report: Report, file: BinaryIO) -> None:
     content = {
         "version": VERSION,
         "collector": run.collector,
+        "device_collector": run.device_collector,
         "run": {
             "command": run.command,
             "torch_version": run.torch_version,

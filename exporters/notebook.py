@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pprof_run.analysis.event_table import Coded, event_columns
+from pprof_run.analysis.tables.events import Coded, event_columns
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.view import BY_KEYS
 from pprof_run.model.errors import WrongCall

@@ -5,7 +5,7 @@ from typing import Any, BinaryIO
 import pyarrow
 import pyarrow.parquet
 
-from pprof_run.analysis.event_table import Coded, event_columns
+from pprof_run.analysis.tables.events import Coded, event_columns
 from pprof_run.exporters.report import Report
 from pprof_run.model.columns import NONE, intern
 

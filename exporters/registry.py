@@ -10,11 +10,12 @@ if TYPE_CHECKING:
 
 ENTRY_POINT_GROUP = "pprof_run.exporters"
 BUILT_IN = {
-    "chrome": "chrome",
-    "table": "table",
+    "chrome": "timeline.chrome",
+    "table": "terminal.table",
+    "html": "html.page",
     "csv": "csv_rows",
     "json": "json_summary",
-    **{name: name for name in ("html", "pprof", "folded", "parquet")},
+    **{name: name for name in ("pprof", "folded", "parquet")},
 }
 WITHOUT_ARGUMENTS = ("table", "csv", "json", "pprof", "folded")  # beyond those that the summary reads
 

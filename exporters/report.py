@@ -9,8 +9,8 @@ from typing import Any
 from pprof_run.analysis.study import Study
 from pprof_run.analysis.summary import Summary
 from pprof_run.exporters.view import View
-from pprof_run.model import rows
 from pprof_run.model.errors import WrongCall
+from pprof_run.model.results import rows
 from pprof_run.model.trace import Trace
 
 # For each `--by` key: the type of its rows, and how to get them from a summary.

@@ -3,17 +3,17 @@
 import dataclasses
 from collections.abc import Mapping
 
-from pprof_run.analysis.adding import add_totals, with_ranks
+from pprof_run.analysis.merge import add_totals, with_ranks
 from pprof_run.folding.checkpoint import Folded
-from pprof_run.folding.keeper import Keeper, Segments
+from pprof_run.folding.retention import Keeper, Segments
 from pprof_run.model.merge import merge
 from pprof_run.model.run import Run
 from pprof_run.model.spans import Spans
 from pprof_run.model.steps import CountedSteps, Flag
 from pprof_run.model.trace import Events, Trace
-from pprof_run.readers import spool_files as files
-from pprof_run.readers.process_end import ProcessEnd
-from pprof_run.readers.spool_process import ProcessReader
+from pprof_run.readers.spool import files
+from pprof_run.readers.spool.process import ProcessReader
+from pprof_run.readers.spool.process_end import ProcessEnd
 
 _LEAST_STALL_SHARE = 0.05  # of a step, to set it apart
 

@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from pprof_run.collectors.agent import layout
-from pprof_run.folding.keeper import Held, Keeper
-from pprof_run.model.totals import Totals
-from pprof_run.readers.spool_process import Progress
+from pprof_run.folding.retention import Held, Keeper
+from pprof_run.model.results.totals import Totals
+from pprof_run.readers.spool.process import Progress
 
 _STATE = "state.msgpack"
 _CHECKSUM_BYTES = 4

@@ -11,13 +11,13 @@ import msgspec
 import numpy as np
 import psutil
 
-from pprof_run.analysis.adding import add_totals
-from pprof_run.analysis.timeline import Timeline
-from pprof_run.analysis.totals import totals_of
+from pprof_run.analysis.merge import add_totals
+from pprof_run.analysis.tables.totals import totals_of
+from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.collectors.agent import gate, layout
 from pprof_run.folding import checkpoint
 from pprof_run.folding.assembly import assemble
-from pprof_run.folding.keeper import Keeper, Segments
+from pprof_run.folding.retention import Keeper, Segments
 from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import check_64_bits
 from pprof_run.model.errors import UnreadableTrace
@@ -25,10 +25,10 @@ from pprof_run.model.kinds import HOST_RANGES, Kind
 from pprof_run.model.run import STEPS_TID
 from pprof_run.model.spans import FOREVER
 from pprof_run.model.trace import Trace
-from pprof_run.readers import spool as spools
-from pprof_run.readers import spool_files as files
-from pprof_run.readers.process_end import end_of, flagged_steps
-from pprof_run.readers.spool_process import Piece, ProcessReader, Progress
+from pprof_run.readers.spool import files
+from pprof_run.readers.spool import run as spools
+from pprof_run.readers.spool.process import Piece, ProcessReader, Progress
+from pprof_run.readers.spool.process_end import end_of, flagged_steps
 
 _SETTLE_NS = 250_000_000  # a thread may be preempted between reading its clock and writing the record
 _BRIEFEST_COLLECTION_NS = 200_000  # on the timeline. The totals have them all

@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from pprof_run.analysis.adding import add_totals
 from pprof_run.analysis.combining import NUMBERED_RANKS, as_rank
-from pprof_run.analysis.timeline import Timeline
-from pprof_run.analysis.totals import totals_of
+from pprof_run.analysis.merge import add_totals
+from pprof_run.analysis.tables.totals import totals_of
+from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.folding.fold import read_spool
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.model.merge import merge
 from pprof_run.model.run import Run
 from pprof_run.model.trace import Trace
-from pprof_run.readers.chrome import read_chrome
-from pprof_run.readers.folders import distinct_files, passed_over
-from pprof_run.readers.spool import is_spool
+from pprof_run.readers.chrome.reader import read_chrome
+from pprof_run.readers.inputs import distinct_files, passed_over
+from pprof_run.readers.spool.run import is_spool
 
 _HOLDS_NOTHING = "holds no PyTorch ops and no device activity."
 _Result = TypeVar("_Result")

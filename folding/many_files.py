@@ -14,7 +14,7 @@ from pprof_run.analysis.study import Study
 from pprof_run.analysis.summary import Summary
 from pprof_run.folding.inputs import read_file, without_strays
 from pprof_run.model.errors import PprofRunError, UnreadableTrace, WrongCall
-from pprof_run.readers.folders import distinct_files
+from pprof_run.readers.inputs import distinct_files
 
 _MOST_JOBS_BY_DEFAULT = 8  # each holds a whole file
 _CONNECT_TIMEOUT_S = 10

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pprof_run.model.rows import Finding
+from pprof_run.model.results.rows import Finding
+from pprof_run.model.results.totals import Totals
 from pprof_run.model.run import Lane, Process, Run, Stack
 from pprof_run.model.steps import CountedSteps
 from pprof_run.model.system import System
-from pprof_run.model.totals import Totals
 
 KEY = "pprof_run"
 VERSION = 1

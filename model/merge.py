@@ -134,6 +134,8 @@ def merge_runs(parts: Sequence[Run]) -> Run:
         exit_status=next((run.exit_status for run in parts if run.exit_status), parts[0].exit_status),
         ops_collected=any(run.ops_collected for run in parts),
         devices_collected=any(run.devices_collected for run in parts),
+        lacks_device_work=any(run.lacks_device_work for run in parts),
+        device_collector=max((run.device_collector or "" for run in parts), default="") or None,
         detail=sorted({part for run in parts for part in run.detail}),
         holes=[hole for run in parts for hole in run.holes],
         is_trimmed=any(run.is_trimmed for run in parts),

@@ -52,6 +52,7 @@ class InFlight:
 @dataclass(frozen=True)
 class Run:
     collector: str | None = None
+    device_collector: str | None = None  # cupti or kineto
     command: list[str] | None = None
     torch_version: str | None = None
     start_ns: int | None = None
@@ -61,6 +62,7 @@ class Run:
     ops_collected: bool = True
     scopes_collected: bool = True  # user scopes, which show collectives and the wait for data
     devices_collected: bool = False
+    lacks_device_work: bool = False  # some or all of what was asked for; a notice says what
     detail: list[str] = field(default_factory=list)  # of shapes, stacks and memory
     # Where the timeline lacks events: it was over its budget, or Kineto was between windows.
     holes: list[tuple[int, int]] = field(default_factory=list)

@@ -17,11 +17,11 @@ from pprof_run.model.arguments import values_of, with_sequences
 from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order
 from pprof_run.model.kinds import Kind, among
 from pprof_run.model.nesting import Intervals
-from pprof_run.model.rows import Finding
+from pprof_run.model.results.rows import Finding
+from pprof_run.model.results.totals import Totals
 from pprof_run.model.run import Lane, Process, Run, Stack
 from pprof_run.model.steps import CountedSteps
 from pprof_run.model.system import System
-from pprof_run.model.totals import Totals
 
 _ALL = slice(None)
 _DTYPES = {

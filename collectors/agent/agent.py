@@ -7,18 +7,21 @@ from typing import Any
 
 import torch
 
-from . import devices, identity, layout, native, torch_private
-from .detail import start_detail
+from . import layout
+from .devices import watcher as devices
+from .devices.kineto.rotation import Rotation
+from .devices.kineto.windows import KinetoWindows
 from .gate import Gate
-from .hold import Hold
-from .kineto import KinetoWindows
-from .last_words import LastWords
+from .hooks import identity, torch_private
+from .hooks.detail import start_detail
+from .hooks.last_words import LastWords
+from .hooks.reports import Reports
+from .hooks.wrapping import wrap
 from .log import ProcessLog
-from .reports import Reports
-from .rotation import Rotation
-from .step_hooks import StepHooks
-from .steps import StepCounter
-from .wrapping import wrap
+from .recorder import native
+from .steps.counter import StepCounter
+from .steps.hold import Hold
+from .steps.hooks import StepHooks
 
 _POLL_FOR_TIMED_WINDOWS_S = 0.02
 

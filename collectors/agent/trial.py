@@ -14,7 +14,7 @@ if __name__ == "__main__":
 
     import torch
 
-    native = __import__("_pprof_run_agent.native", fromlist=["NativeRecorder"])
+    native = __import__("_pprof_run_agent.recorder.native", fromlist=["NativeRecorder"])
     library, folder = sys.argv[1:]
     native.NativeRecorder(library, native.Options(0, 0xFFFFFFFF, False, True, True)).record_into(folder)
     torch.ones(1).neg()

@@ -1,0 +1,71 @@
+"""Pageable or blocking copies hold the host up."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from pprof_run.analysis.findings.context import Scene
+from pprof_run.analysis.findings.rules.device_idle import idle_caused, times
+from pprof_run.model.arguments import as_ids
+from pprof_run.model.columns import NONE, Ints, is_in
+from pprof_run.model.kinds import PAGEABLE_COPY
+from pprof_run.model.results.rows import Finding
+from pprof_run.model.text import duration_text, size_text
+
+_LEAST_HELD_SHARE, _LEAST_SHARE = 0.05, 0.02
+_LARGEST_VALUE_BYTES = 64 << 10  # up to this, a copy to the host is the program reading a value
+_TO_DEVICE = re.compile(r".*H(to|2)D")
+_TO_HOST = re.compile(r".*D(to|2)H")
+
+
+def _copies_in(scene: Scene) -> Ints:
+    """Positions among the copies."""
+    copies, work = scene.timeline.copies, scene.timeline.work
+    rows = work.rows[copies.items]
+    is_large = as_ids(scene.trace.argument("bytes", rows)) > _LARGEST_VALUE_BYTES
+    is_transfer = scene.trace.is_named(_TO_DEVICE, rows) | (scene.trace.is_named(_TO_HOST, rows) & is_large)
+    return np.flatnonzero(
+        (copies.blocking | copies.holds_host) & is_transfer & is_in(copies.items, scene.items)
+    )
+
+
+def calls_in(scene: Scene) -> Ints:
+    """The rows of those copies' calls and syncs."""
+    copies, chosen = scene.timeline.copies, _copies_in(scene)
+    return np.setdiff1d(np.append(copies.call[chosen], copies.sync[chosen]), [NONE])
+
+
+def find(scene: Scene) -> Iterator[Finding]:
+    if not scene.has_steps or not len(scene.items):  # with no steps, it is mostly the model's upload
+        return
+    timeline, chosen, calls = scene.timeline, _copies_in(scene), calls_in(scene)
+    rows = timeline.work.rows[timeline.copies.items[chosen]]
+    held, held_ns = timeline.spans(calls), scene.per_step(scene.events.durations(calls))
+    idle_ns = idle_caused(scene, np.flatnonzero(np.isin(timeline.blocking.rows, calls))).sum()
+    busy = timeline.work.spans(scene.device_items[~is_in(scene.device_items, timeline.copies.items[chosen])])
+    # While the host waits behind other work, the device loses nothing.
+    lost_ns = held.total_ns - busy.within(*held).sum() + idle_ns
+    cost_ns = min(held_ns, scene.per_step(int(lost_ns)))
+    if not (scene.matters(held_ns, _LEAST_HELD_SHARE) and scene.matters(cost_ns, _LEAST_SHARE)):
+        return
+    sizes, lengths = as_ids(scene.trace.argument("bytes", rows)), scene.events.durations(rows) + 1
+    size = f" ({size_text(scene.per_step(sizes))})" if (sizes != NONE).all() else ""
+    is_pageable, is_upload = (
+        2 * lengths[scene.trace.is_named(pattern, rows)].sum() >= lengths.sum()
+        for pattern in (PAGEABLE_COPY, _TO_DEVICE)
+    )
+    message = (
+        f"A {'pageable' if is_pageable else 'blocking'} copy to the {'device' if is_upload else 'host'} runs "
+        f"{times(len(rows) / len(scene.start))} a step{size} and holds the host for "
+        f"{duration_text(held_ns)}. "
+        f"The device computes nothing for {duration_text(cost_ns)} as a result."
+    )
+    advice = (
+        "Pin the source (pin_memory=True on the DataLoader) and pass non_blocking=True to .to(). "
+        "Make constants on the device, once."
+        if is_upload
+        else "Copy into a pinned tensor with non_blocking=True, and read it after a later sync."
+    )
+    longest = calls[scene.events.durations(calls) * 4 >= scene.events.durations(calls).max()]
+    yield scene.finding("blocking-copy", cost_ns, scene.place(longest), message, advice)

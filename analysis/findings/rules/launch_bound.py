@@ -1,0 +1,55 @@
+"""The device starves behind many tiny kernels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pprof_run.analysis.findings.context import MILLISECOND, Scene
+from pprof_run.analysis.findings.rules.device_idle import idle_caused
+from pprof_run.model.columns import NONE, distinct, is_in
+from pprof_run.model.results.rows import Finding
+from pprof_run.model.text import duration_text
+
+_LEAST_SHARE = 0.25
+_LEAST_LAUNCHES, _LEAST_WITH_NO_STEPS = 30, 200
+_TINY_KERNEL_NS = 50_000
+_LONGEST_GAP_NS = MILLISECOND  # in a longer one, the host is doing something other than launching
+
+
+def find(scene: Scene) -> Iterator[Finding]:
+    if not len(scene.items):
+        return
+    work = scene.timeline.work
+    kernels = scene.items[work.kernel_class[scene.items] != NONE]
+    launches = scene.per_step(len(distinct(work.call[kernels])))
+    if launches < (_LEAST_LAUNCHES if scene.has_steps else _LEAST_WITH_NO_STEPS):
+        return
+    typical_ns = int(np.median((work.end - work.start)[kernels]))
+    items = scene.device_items
+    idle_since, following = np.maximum.accumulate(work.end[items])[:-1], items[1:]
+    gap = work.start[following] - idle_since
+    starved = (gap > 0) & (gap < _LONGEST_GAP_NS) & (work.queued[following] > idle_since)
+    starved &= is_in(following, scene.items)
+    blocking = scene.timeline.blocking.rows
+    own = np.flatnonzero(
+        (scene.trace.pids(blocking) == scene.process.pid) & scene.contain(scene.events.start[blocking])
+    )
+    cost_ns = scene.per_step(int(gap[starved].sum() - idle_caused(scene, own).sum()))
+    if typical_ns > _TINY_KERNEL_NS or not scene.matters(cost_ns, _LEAST_SHARE):
+        return
+    caveat = (
+        ""
+        if scene.trace.run.collector == "native"
+        else " The profiler slows each launch, so that is an upper bound."
+    )
+    message = (
+        f"The host launches {launches:,} kernels {scene.each}, typically of {duration_text(typical_ns)}, "
+        f"and the device waits {duration_text(cost_ns)} for the next one.{caveat}"
+    )
+    advice = (
+        'Launch fewer, larger kernels: torch.compile(mode="reduce-overhead") or CUDA graphs, a larger batch, '
+        "and fused=True on the optimizer."
+    )
+    roots = scene.timeline.tree.outermost_op(work.node[following[starved]])
+    place = scene.place(scene.timeline.tree.rows[roots[roots != NONE]], _LEAST_SHARE)
+    yield scene.finding("launch-bound", cost_ns, place, message, advice)

@@ -1,0 +1,82 @@
+"""Memory climbs from step to step."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pprof_run.analysis.findings.context import Place, Scene
+from pprof_run.analysis.timeline.allocations import allocations_of
+from pprof_run.analysis.timeline.attribution import attribution_of
+from pprof_run.model.columns import NONE, Ints, sum_by
+from pprof_run.model.kinds import Kind
+from pprof_run.model.results.rows import Finding
+from pprof_run.model.text import size_text
+
+_LEAST_POINTS = 5
+_LEAST_RISES = 0.75  # of the intervals
+_LEAST_TENSOR_BYTES, _LEAST_RESIDENT_BYTES = 1 << 20, 12 << 20
+_ADVICE = (
+    "Something keeps each step's tensors, such as a list of losses or outputs. Store loss.item() or "
+    "x.detach().cpu(), or clear it."
+)
+
+
+def find(scene: Scene) -> Iterator[Finding]:
+    if not scene.has_steps:
+        return
+    for what, index, sizes, place in [*_from_allocations(scene), *_from_samples(scene)][:1]:
+        each = size_text(int(sizes[-1] - sizes[0]) // int(index[-1] - index[0]))
+        message = (
+            f"{what} grows by {each} a step: from {size_text(int(sizes[0]))} after step {index[0]} "
+            f"to {size_text(int(sizes[-1]))} after step {index[-1]}."
+        )
+        advice = _ADVICE + " Run with --memory to see the line." * ("memory" not in scene.trace.run.detail)
+        yield scene.finding("memory-growth", 0, place, message, advice)
+
+
+def _climbs(index: Ints, sizes: Ints, least_bytes: int) -> bool:
+    """A cache that fills levels off, so the last third must climb too."""
+    if len(sizes) < _LEAST_POINTS or (growth := sizes[-1] - sizes[0]) < least_bytes:
+        return False
+    late = min(int(index.searchsorted(index[-1] - (index[-1] - index[0]) // 3)), len(index) - 2)
+    return bool((np.diff(sizes) > 0).mean() >= _LEAST_RISES and (sizes[-1] - sizes[late]) * 6 >= growth)
+
+
+def _from_allocations(scene: Scene) -> Iterator[tuple[str, Ints, Ints, Place]]:
+    if not len(scene.own(Kind.INSTANT)):
+        return
+    attribution = attribution_of(scene.timeline)
+    allocations = allocations_of(scene.timeline)
+    for device, (pid, name) in enumerate(allocations.devices):
+        events = np.flatnonzero(allocations.device == device)
+        sizes = np.append(0, allocations.total[events])[
+            allocations.time[events].searchsorted(scene.end, "right")
+        ]
+        if pid == scene.process.pid and _climbs(scene.steps.index, sizes, _LEAST_TENSOR_BYTES):
+            kept = events[(allocations.size[events] > 0) & scene.contain(allocations.time[events])]
+            freed = np.where(
+                allocations.ended_by[kept] == NONE,
+                scene.end[-1] + 1,
+                allocations.time[allocations.ended_by[kept]],
+            )
+            kept = kept[(freed > scene.end[-1]) & (allocations.root[kept] != NONE)]
+            roots = attribution.charged[allocations.root[kept]]
+            places, line = attribution.lines
+            place = (
+                places[sum_by(line[roots], allocations.size[kept], len(places)).argmax()]
+                if len(kept)
+                else (None, None)
+            )
+            yield f"Tensor memory on {name}", scene.steps.index, sizes, place
+
+
+def _from_samples(scene: Scene) -> Iterator[tuple[str, Ints, Ints, Place]]:
+    samples = np.array(scene.timeline.counted_steps[scene.process.pid].memory, np.int64).reshape(-1, 3)
+    index, resident, on_device = samples[
+        np.isin(samples[:, 0], scene.all_steps.index[scene.all_steps.steady])
+    ].T
+    if _climbs(index, on_device, _LEAST_TENSOR_BYTES):
+        yield "Tensor memory on the GPU", index, on_device, (None, None)
+    is_kinetos_too = scene.trace.run.devices_collected or scene.trace.run.collector == "kineto"
+    if not is_kinetos_too and _climbs(index, resident, _LEAST_RESIDENT_BYTES):
+        yield "Resident memory", index, resident, (None, None)

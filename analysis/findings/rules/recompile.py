@@ -1,0 +1,45 @@
+"""torch.compile compiles again after warm-up."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pprof_run.analysis.findings.context import Scene
+from pprof_run.analysis.timeline.compilation import FRAME
+from pprof_run.analysis.timeline.steps import Phase
+from pprof_run.model.kinds import HOST_RANGES
+from pprof_run.model.results.rows import Finding
+from pprof_run.model.text import count_of, duration_text, steps_text, stretches
+
+_WARM_UP_STEPS = 2  # the second compiles for dynamic shapes if the input has changed
+_LEAST_WITH_NO_STEPS = 2
+
+
+def find(scene: Scene) -> Iterator[Finding]:
+    steps, compiled = scene.all_steps, scene.totals.compilation
+    # A trace from elsewhere begins wherever its author thought the warm-up over.
+    first = _WARM_UP_STEPS if scene.trace.run.collector else 0
+    late = steps.take((steps.phase == Phase.COMPILE) & (steps.index >= first))
+    if compiled and not compiled.recompiles and "all" in (scene.trace.run.scopes or ["all"]):
+        return  # those steps reached new code
+    rows = scene.own(*HOST_RANGES) if compiled else np.empty(0, np.int64)
+    rows = rows[scene.trace.is_named(FRAME, rows)]
+    if len(late):
+        usual_ns = scene.step_ns if scene.has_steps else 0
+        total_ns, when = (
+            int((late.durations - usual_ns).clip(min=0).sum()),
+            f" in {steps_text(stretches(late.index.tolist()))}",
+        )
+    elif (
+        len(steps) < _WARM_UP_STEPS and len(rows) and compiled and compiled.recompiles >= _LEAST_WITH_NO_STEPS
+    ):
+        total_ns, when = compiled.recompile_ns, f" {count_of(compiled.recompiles, 'time')}"
+    else:
+        return
+    advice = (
+        "Run with TORCH_LOGS=recompiles to see which guard fails. If shapes vary, pass dynamic=True or "
+        "pad to "
+        "a few sizes. If a Python number varies, pass it as a tensor."
+    )
+    message = f"torch.compile compiled again{when}, for {duration_text(total_ns)} in all."
+    yield scene.finding("recompile", total_ns // max(len(steps), 1), scene.place(rows[1:]), message, advice)

@@ -1,0 +1,103 @@
+"""Some steps are far slower than the median."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pprof_run.analysis.findings.context import MILLISECOND, Place, Scene
+from pprof_run.analysis.findings.rules import input_bound, untraced_time
+from pprof_run.analysis.timeline.steps import PROFILER_STEP, Phase
+from pprof_run.model.columns import NONE, Ints, Mask, sum_by
+from pprof_run.model.results.rows import Finding
+from pprof_run.model.spans import Spans
+from pprof_run.model.text import count_of, duration_text, steps_text, stretches
+
+_LEAST_STEPS = 5
+_FACTOR = 3
+# A busy machine makes a step late by tens of milliseconds. So it takes one that is much later, or many.
+# Any of: this many steps, each late by this many milliseconds, which together is this share of the run.
+_CONDITIONS = ((1, 500, 0), (1, 100, 0.05), (1, 50, 0.3), (2, 25, 0.25), (3, 15, 0.15), (5, 8, 0.35))
+_MOST_NAMED = 3
+
+
+def find(scene: Scene) -> Iterator[Finding]:
+    steps = scene.all_steps.take(scene.all_steps.phase == Phase.STEADY)
+    if len(steps) < _LEAST_STEPS:
+        return
+    # What has a rule of its own, or is another rank's doing, does not count.
+    others = scene.timeline.spans(scene.waits.collections).union(scene.waits.in_collectives)
+    if input_bound.waiting_ns(scene):
+        others = others.union(scene.timeline.spans(scene.waits.loading))
+    own_ns = steps.durations - others.within(steps.start, steps.end)
+    excess = own_ns - scene.step_ns
+    is_far = own_ns > _FACTOR * scene.step_ns
+    if not any(
+        len(late := excess[is_far & (excess >= least * MILLISECOND)]) >= count
+        and late.sum() >= share * steps.durations.sum()
+        for count, least, share in _CONDITIONS
+    ):
+        return
+    is_slow = is_far & (excess >= excess.max() // 10)
+    slow = steps.index[is_slow]
+    which = steps_text(stretches(slow.tolist())) if len(slow) <= _MOST_NAMED else count_of(len(slow), "step")
+    spacing = np.unique(np.diff(slow))
+    rhythm = (
+        f", one in every {spacing[0]:,},"
+        if len(slow) > _MOST_NAMED and len(spacing) == 1 and spacing[0] > 1
+        else ""
+    )
+    difference, place, advice = _difference(scene, np.isin(scene.steps.index, slow))
+    message = (
+        f"{which.capitalize()}{rhythm} took "
+        f"{'up to ' * (len(slow) > 1)}{duration_text(int(steps.durations[is_slow].max()))}, "
+        f"against a median of {duration_text(scene.step_ns)}.{difference}"
+    )
+    yield scene.finding("slow-step", int(excess[is_slow].sum()) // len(steps), place, message, advice)
+
+
+def _difference(scene: Scene, is_slow: Mask) -> tuple[str, Place, str]:
+    """What takes longer in the slow steps than in the others."""
+    advice = "If that is a checkpoint, a log or an evaluation, run it less often or in the background."
+    if not is_slow.any() or is_slow.all():
+        return "", (None, None), advice
+    events, tree = scene.events, scene.timeline.tree
+    nodes = np.flatnonzero(scene.trace.pids(tree.rows) == scene.process.pid)
+    nodes = nodes[~scene.trace.is_named(PROFILER_STEP, tree.rows[nodes])]
+    rows, slow_spans = tree.rows[nodes], Spans.of(scene.start[is_slow], scene.end[is_slow])
+    in_slow, in_any = slow_spans.contain(events.start[rows]), scene.contain(events.start[rows])
+
+    def more(amounts: Ints, where: Mask, everywhere: Mask, keys: Ints) -> Ints:
+        slow, others = (
+            sum_by(keys, amounts * each, int(keys.max(initial=0)) + 1)
+            for each in (where, everywhere & ~where)
+        )
+        return slow // int(is_slow.sum()) - others // int((~is_slow).sum())
+
+    extra = more(scene.timeline.self_ns[nodes], in_slow, in_any, events.name[rows])
+    gaps = untraced_time.gaps_in(scene)
+    lengths, gap_in_slow = gaps.end - gaps.start, slow_spans.contain(gaps.start)
+    untraced = int(more(lengths, gap_in_slow, np.ones_like(gap_in_slow), np.zeros_like(lengths))[0])
+    if untraced * 0.9 > extra.max():
+        longest = np.arange(len(lengths)) == (lengths * gap_in_slow).argmax()
+        before, after = untraced_time.neighbours(scene, gaps.take(longest))
+        where = untraced_time.between(scene, before, after)
+        return (
+            f" {duration_text(untraced)} more is spent outside any op, {where}.",
+            scene.place(after[after != NONE]),
+            advice,
+        )
+    culprits = nodes[in_slow & (events.name[rows] == extra.argmax())]
+    if not len(culprits):
+        return "", (None, None), advice
+    name = scene.name(tree.rows[culprits[0]])
+    if name.startswith("enumerate("):
+        name, advice = (
+            "waiting for data",
+            "If each epoch starts slowly, give the DataLoader persistent_workers=True.",
+        )
+    elif tree.is_op[culprits[0]]:
+        advice += " If the inputs are larger there, batch them by size."
+    longest = culprits[scene.timeline.self_ns[culprits] * 2 >= scene.timeline.self_ns[culprits].max()]
+    outermost = tree.outermost_op(longest)
+    place = scene.place(tree.rows[np.where(outermost == NONE, longest, outermost)])
+    return f" {duration_text(int(extra.max()))} more goes to {name}.", place, advice

@@ -1,0 +1,1 @@
+"""The result tables, a file for each."""

@@ -1,0 +1,1 @@
+"""Tables of what the devices did, and what waited for them."""

@@ -1,0 +1,74 @@
+"""Notices of what the join between host and device could not account for."""
+
+import numpy as np
+
+from pprof_run.analysis.timeline.critical_path import Path, Piece
+from pprof_run.analysis.timeline.timeline import Timeline
+from pprof_run.model.calls import Call, call_of
+from pprof_run.model.columns import NONE, Ints, distinct, follow, is_in, latest_unordered
+from pprof_run.model.kinds import Kind
+from pprof_run.model.nesting import parents, roots
+from pprof_run.model.text import count_of, duration_text
+
+
+def join_notices(timeline: Timeline) -> list[str]:
+    notices = []
+    if timeline.trace.run.ops_collected and (orphans := int(np.count_nonzero(~timeline.work.launched))):
+        notices.append(
+            f"No op is charged for {count_of(orphans, 'device event')} with no launch in the trace."
+        )
+    if lost := len(_launches_without_work(timeline)):
+        notices.append(
+            f"{count_of(lost, 'launch has', 'launches have')} no device record, so device time is too low. "
+            "The recording may have ended before that work ran, or the driver dropped its record."
+        )
+    if unresolved := int(np.count_nonzero(~timeline.stream_waits.source.known)):
+        notices.append(
+            f"{count_of(unresolved, 'stream wait is', 'stream waits are')} unresolved: "
+            "the trace lacks the event's record."
+        )
+    overhead = timeline.overhead
+    if spent := int((overhead.end - overhead.start)[overhead.call != NONE].sum()):
+        notices.append(
+            f"The profiler spent {duration_text(spent)} inside ops, which they are not charged for."
+        )
+    return notices
+
+
+def path_notices(timeline: Timeline, path: Path) -> list[str]:
+    notices = []
+    if inferred := int(np.count_nonzero(path.piece == Piece.INFERRED_WAIT)):
+        notices.append(
+            f"The critical path changes stream {count_of(inferred, 'time')} on timing alone, "
+            "as the trace has no sync events."
+        )
+    launches = timeline.work.call[timeline.work.launched]
+    launches = launches[timeline.trace.pids(launches) == timeline.leading_pid]
+    if (threads := len(distinct(timeline.works_for[timeline.events.lane[launches]]))) > 1:
+        notices.append(
+            f"{threads} threads launch work, and the trace does not show them waiting for each other. "
+            "The critical path counts such a wait as time between ops."
+        )
+    return notices
+
+
+def _launches_without_work(timeline: Timeline) -> Ints:
+    trace, events = timeline.trace, timeline.events
+    calls = events.rows_of(Kind.RUNTIME_CALL)
+    call = trace.classify(call_of, calls)
+    # A runtime call may enclose the driver call that it makes, and the work names only one of the two.
+    outermost = roots(parents(events.lane[calls], events.end[calls]))
+    has_work = is_in(events.correlation[calls], timeline.work.correlation[timeline.work.correlation != NONE])
+    silent = np.flatnonzero(
+        (call == Call.LAUNCH)
+        & ~is_in(outermost, outermost[has_work & (events.durations(calls) > 0)])
+        & ~has_work
+    )
+    launches = calls[silent]
+    # While a graph is being captured, a launch only adds a node to it.
+    is_switch = np.isin(call, (Call.BEGIN_CAPTURE, Call.END_CAPTURE))
+    switches = calls[is_switch]
+    last = latest_unordered(
+        trace.pids(switches), events.start[switches], trace.pids(launches), events.start[launches]
+    )
+    return launches.compress(follow(call[is_switch], last) != Call.BEGIN_CAPTURE)

@@ -1,0 +1,1 @@
+"""What analyses share: nesting, the joins between host and device, steps and the critical path."""

@@ -1,0 +1,66 @@
+"""Gives each outermost op its line and modules, and each backward node those of its forward op."""
+
+import functools
+import weakref
+
+import numpy as np
+
+from pprof_run.analysis.timeline.sources import frame_modules, frame_places
+from pprof_run.analysis.timeline.steps import BACKWARD
+from pprof_run.analysis.timeline.timeline import Timeline, once_per_timeline
+from pprof_run.model.columns import NONE, Ints, follow, intern
+from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY, Kind
+
+
+class Attribution:
+    """Its columns are over `roots`, the nodes of the outermost ops."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        # The timeline holds this, and a cycle would keep each piece of a fold alive.
+        self._timeline: Timeline = weakref.proxy(timeline)
+        trace, tree = timeline.trace, timeline.tree
+        is_root = tree.is_op & (tree.count_above(tree.is_op) == 0)
+        self.roots = np.flatnonzero(is_root)
+        self.rows = tree.rows[self.roots]
+        self.is_backward = trace.is_named(BACKWARD, self.rows)
+
+        links = np.isin(
+            trace.flows.category,
+            [at for at, text in enumerate(trace.strings) if text == BACKWARD_FLOW_CATEGORY],
+        )
+        links &= np.isin(trace.events.kind[trace.flows.source], (Kind.OP, Kind.SCOPE))
+        links &= np.isin(trace.events.kind[trace.flows.target], (Kind.OP, Kind.SCOPE))
+        source, target = (
+            self.root_of(tree.rows.searchsorted(rows[links]))
+            for rows in (trace.flows.source, trace.flows.target)
+        )
+        whole = (source != NONE) & (target != NONE) & (source != target)
+        self.forward = np.full(len(self.roots), NONE)  # of a backward node
+        self.forward[target[whole][::-1]] = source[whole][::-1]
+        self.charged = np.where(self.forward == NONE, np.arange(len(self.roots)), self.forward)
+
+    def root_of(self, nodes: Ints) -> Ints:
+        """The position in `roots` of each node's outermost op, or NONE."""
+        last = self.roots.searchsorted(nodes, "right") - 1
+        return np.where(nodes < follow(self._timeline.tree.subtree_end[self.roots], last), last, NONE)
+
+    @functools.cached_property
+    def lines(self) -> tuple[list[tuple[str | None, str | None]], Ints]:
+        """The distinct places with their code, and each root's own."""
+        trace = self._timeline.trace
+        if not trace.stacks:
+            return intern([(place, None) for place in frame_places(self._timeline, self.rows)])
+        places, place = intern([*((stack.where, stack.code) for stack in trace.stacks), (None, None)])
+        return places, place[trace.events.stack[self.rows]]
+
+    @functools.cached_property
+    def modules(self) -> tuple[list[tuple[str, ...]], Ints]:
+        """The distinct chains of modules, outermost first, and each root's own."""
+        trace = self._timeline.trace
+        if not trace.stacks:
+            return intern(frame_modules(self._timeline, self.rows))
+        chains, chain = intern([*(stack.modules for stack in trace.stacks), ()])
+        return chains, chain[trace.events.stack[self.rows]]
+
+
+attribution_of = once_per_timeline(Attribution)

@@ -1,0 +1,1 @@
+"""The sources of device activity, and when each starts."""

@@ -1,0 +1,86 @@
+"""Starts and stops Kineto through torch's private functions, which take more options than its profiler."""
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from torch._C import _autograd, _profiler
+
+from ... import libc
+from ...hooks.torch_private import PRIVATE_USE, library
+
+_ACTIVITIES = {"cuda": "CUDA", "xpu": "XPU", "mtia": "MTIA", "hpu": "HPU", PRIVATE_USE: "PrivateUse1"}
+_SILENT = 7919  # above every Kineto log level, and not one that a user would choose
+_CUPTI_EVENT_RECORDS = 36  # CUPTI_ACTIVITY_KIND_CUDA_EVENT
+
+
+@functools.cache
+def _kineto_log_level() -> ctypes.c_int:
+    try:
+        return ctypes.c_int.in_dll(library(), "_ZN9libkineto6Logger14severityLevel_E")
+    except (OSError, ValueError):
+        return ctypes.c_int()
+
+
+@contextlib.contextmanager
+def _quiet_kineto() -> Iterator[None]:
+    """Keeps Kineto's lines about our windows out of the program's standard error.
+
+    KINETO_LOG_LEVEL would do, but it is read once, and would silence the program's own profiler too.
+    """
+    level = _kineto_log_level()
+    previous, level.value = level.value, _SILENT
+    try:
+        yield
+    finally:
+        if level.value == _SILENT:  # otherwise Kineto has just started up and chosen its level
+            level.value = previous
+
+
+def _switch_event_records(verb: str) -> None:
+    """They say what a stream waits for. CUPTI 13 gives them only if asked, and Kineto does not ask."""
+    with contextlib.suppress(OSError):  # another CUPTI, or ROCm
+        ctypes.CDLL("libcupti.so.13", os.RTLD_NOLOAD)[f"cuptiActivity{verb}"](_CUPTI_EVENT_RECORDS)
+
+
+def prepare_kineto(
+    devices: Collection[str], op_scopes: Collection[str], shapes: bool, is_first: bool
+) -> Callable[[], None]:
+    """Returns what starts it. With no `op_scopes`, it listens to a scope that only our clock markers use."""
+    options = {"enable_cuda_sync_events": True, "profile_all_threads": bool(op_scopes)}
+    if not op_scopes and hasattr(_profiler._ExperimentalConfig, "trace_only"):
+        options["trace_only"] = True
+    state = _profiler.ProfilerState.KINETO
+    if PRIVATE_USE in devices:
+        state = getattr(_profiler.ProfilerState, "KINETO_PRIVATEUSE1", state)
+    config = _profiler.ProfilerConfig(
+        state, shapes, False, False, False, False, _profiler._ExperimentalConfig(**options)
+    )
+    activities = {
+        getattr(_profiler.ProfilerActivity, name) for name in ["CPU", *(_ACTIVITIES[d] for d in devices)]
+    }
+    scopes = {getattr(_profiler.RecordScope, scope) for scope in op_scopes or ["BUILD_FEATURE"]}
+    # Kineto complains, harmlessly, when it first starts on a thread other than the one that imported torch.
+    complaint = libc.without_error_lines(b"same thread as registerClient")
+    with _quiet_kineto(), complaint if is_first else contextlib.nullcontext():
+        _autograd._prepare_profiler(config, activities)
+    if "cuda" in devices:
+        _switch_event_records("Enable")
+    return _quiet_kineto()(lambda: _autograd._enable_profiler(config, activities, scopes))
+
+
+def observe_ops_on_this_thread(enabled: bool) -> None:
+    _autograd._enable_record_function(enabled)
+
+
+def stop_kineto(save_to: str | None, devices: Collection[str] = ()) -> Any:
+    if "cuda" in devices:
+        _switch_event_records("Disable")
+    with _quiet_kineto():
+        result = _autograd._disable_profiler()
+        if save_to is not None:
+            result.save(save_to)
+    return result

@@ -1,0 +1,154 @@
+"""When Kineto's windows close and open: to bound its memory, cost the job little, and follow the user's."""
+
+import sys
+import time
+from types import FrameType
+from typing import Any
+
+from ... import libc
+from ...hooks import torch_private
+from ...hooks.main_thread import MainThreadTask
+from ...log import ProcessLog
+from ...recorder.native import NativeRecorder
+from ...steps.hold import Hold
+from .windows import KinetoWindows
+
+_MOST_STALL_SHARE = 0.05
+_WINDOWS_IN_THE_BUDGET = 4
+_BYTES_PER_BUDGETED_EVENT = 64
+_LEAST_BYTES = 16 << 20
+# A device's libraries take hundreds of MB of the heap as they start, which is none of Kineto's.
+_START_UP_BYTES = 1 << 30
+_START_UP_STEPS = 2
+_FASTEST_BYTES_PER_S = 400 << 20  # a heap that grows faster does so for the program's tensors
+_WEIGH_EVERY_S = 0.1
+_PATIENCE_S = 2.0
+
+
+class Rotation:
+    """It acts between two steps. Where no step ends in time, it acts anyway."""
+
+    def __init__(
+        self,
+        log: ProcessLog,
+        windows: KinetoWindows,
+        recorder: NativeRecorder | None,
+        hold: Hold,
+        open_scopes: dict[int, Any],
+        max_events: int,
+    ) -> None:
+        self._log = log
+        self._windows = windows
+        self._recorder = recorder
+        self._hold = hold
+        self._open_scopes = open_scopes
+        self._most_ops = max_events // _WINDOWS_IN_THE_BUDGET
+        self._most_bytes = max(max_events * _BYTES_PER_BUDGETED_EVENT, _LEAST_BYTES)
+        self._start_up_steps = 0 if windows.has_ops else _START_UP_STEPS  # still to come
+        self._began = self._last_boundary = self._weighed_at = self._weigh_at = time.monotonic()
+        self._step_s = self._stalled_s = 0.0
+        self._due_since: float | None = None
+        self._is_outside = False
+        self._window = self._ops_before = self._heap = self._held_bytes = 0
+        self._on_main_thread = MainThreadTask(self._act_outside_torch)
+
+    def at_boundary(self, moved: bool) -> bool:
+        """Returns whether it stalled the program."""
+        if not self._windows.is_ours:
+            return False
+        now = time.monotonic()
+        self._step_s, self._last_boundary = now - self._last_boundary, now
+        if self._start_up_steps:
+            self._start_up_steps, self._held_bytes = self._start_up_steps - 1, 0
+        if moved:
+            self._is_outside = self._hold.is_outside_windows()
+        if not self._is_due() or (self._open_scopes and not moved and self._fill() < 2):
+            return False
+        return not self._windows.is_capturing_graph() and self._act(on_programs_thread=True)
+
+    def poll(self) -> None:
+        """On the agent's own thread."""
+        if not self._windows.is_ours:
+            return
+        now, was_outside = time.monotonic(), self._is_outside
+        self._is_outside = self._hold.is_outside_windows()
+        self._weigh(now)
+        if not self._is_due():
+            self._due_since = None
+            return
+        self._due_since = self._due_since or now
+        is_late = now - self._due_since > max(_PATIENCE_S, 2 * self._step_s)
+        is_urgent = self._held_bytes >= (2 * self._most_bytes if self._windows.has_ops else _START_UP_BYTES)
+        if is_late or is_urgent or (was_outside and not self._is_outside):
+            if self._windows.has_ops:
+                self._on_main_thread.request()  # an op that spans two windows would write to freed memory
+            else:
+                self._act(on_programs_thread=False)
+
+    def _is_due(self) -> bool:
+        if self._windows.is_open:
+            return self._is_outside or self._fill() >= 1
+        return not self._is_outside and self._can_afford()
+
+    def _can_afford(self) -> bool:
+        return self._stalled_s <= _MOST_STALL_SHARE * (time.monotonic() - self._began - self._stalled_s)
+
+    def _fill(self) -> float:
+        ops = self._recorder.watched_ops() if self._recorder else 0
+        if self._window != self._windows.count:
+            self._window, self._ops_before, self._held_bytes, self._heap = self._windows.count, ops, 0, 0
+        most_bytes = _START_UP_BYTES if self._start_up_steps else self._most_bytes
+        return max((ops - self._ops_before) / max(self._most_ops, 1), self._held_bytes / most_bytes)
+
+    def _weigh(self, now: float) -> None:
+        """Kineto does not say how much it holds, so the heap's growth stands for that."""
+        if now < self._weigh_at or not self._windows.is_open:
+            return
+        heap, most = libc.heap_bytes(), int((now - self._weighed_at) * _FASTEST_BYTES_PER_S)
+        if self._heap:
+            self._held_bytes = max(self._held_bytes + max(-most, min(heap - self._heap, most)), 0)
+        self._heap, self._weighed_at = heap, now
+        self._weigh_at = now + max(_WEIGH_EVERY_S, 200 * (time.monotonic() - now))
+
+    def _act_outside_torch(self) -> None:
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            module = str(frame.f_globals.get("__name__"))
+            if module.startswith("torch.") and not module.startswith(
+                ("torch.nn.", "torch.utils._contextlib")
+            ):
+                return  # it may be inside an op. The next poll asks again
+            frame = frame.f_back
+        if self._is_due() and not self._windows.is_capturing_graph():
+            self._act(on_programs_thread=True)
+
+    def _act(self, on_programs_thread: bool) -> bool:
+        windows, began_ns = self._windows, time.monotonic_ns()
+        with self._log.guard("start a new Kineto window"), windows.unless_busy() as is_free:
+            if not is_free:
+                return False
+            was_full = windows.is_open and not self._is_outside
+            if windows.is_open:
+                self._end_open_scopes()
+                # From another thread, waiting for the device would break a graph capture.
+                windows.close(wait_for_devices=on_programs_thread)
+            if was_full and not on_programs_thread:
+                self._log.notice(
+                    "Kineto's window filled with no step ending, so it was saved while the program ran on. "
+                    "The device work of that moment is missing."
+                )
+            if was_full:
+                self._stalled_s += (time.monotonic_ns() - began_ns) / 1e9
+            windows.set_resting(self._is_outside or not self._can_afford())
+            if was_full and not windows.is_open:
+                self._log.write("resting")
+            self._log.write("stall", start_ns=began_ns)
+            self._due_since = None
+            self._fill()
+        return True
+
+    def _end_open_scopes(self) -> None:
+        for scope in list(self._open_scopes.values()):
+            torch_private.end_scope_early(scope)
+            self._log.notice(f"The scope {scope.name} is cut short where Kineto's window ends.")
+        self._open_scopes.clear()

@@ -1,0 +1,1 @@
+"""Where the agent hooks into torch and Python, and what it notes there."""

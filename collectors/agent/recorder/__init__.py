@@ -1,0 +1,1 @@
+"""The native recorder of ops, and the Python that drives it."""

@@ -1,0 +1,1 @@
+"""Counts the program's steps, and records only those that were asked for."""

@@ -1,0 +1,135 @@
+"""Counts the program's steps as it takes them. docs/numbers.md says what a step is."""
+
+import contextlib
+import mmap
+import threading
+import time
+from collections.abc import Callable
+
+from .. import layout
+from ..hooks import torch_private
+from ..log import ProcessLog
+from ..recorder.native import NativeRecorder
+from .hold import Hold
+
+_MOST_TURNS = 100_000
+_SAMPLE_SPACING = 8
+
+
+class _Round:
+    """One iteration's turns, taken by optimizers or by models. It is over when one comes up again."""
+
+    def __init__(self) -> None:
+        self.taken: set[object] = set()
+        self.before: set[object] = set()
+        self.last: object = None
+        self.last_end = 0
+        self.closer: object = None  # whoever ended the previous round
+
+    def close(self) -> None:
+        self.closer, self.before, self.taken = self.last, self.taken, set()
+
+
+class StepCounter:
+    """Times are the recorder's ticks or, without it, monotonic nanoseconds."""
+
+    def __init__(
+        self,
+        log: ProcessLog,
+        recorder: NativeRecorder | None,
+        hold: Hold,
+        at_boundary: Callable[[bool], bool],
+    ) -> None:
+        """`at_boundary` is told whether a window opened or closed, and returns whether it stalled."""
+        self._log = log
+        self._recorder = recorder
+        self._hold, self._has_windows = hold, hold.has_step_windows
+        self._at_boundary = at_boundary
+        self.now: Callable[[], int] = recorder.now if recorder else time.monotonic_ns
+        self.restart()
+
+    def restart(self) -> None:
+        self.source = layout.HELPER_CALL
+        self.awaited = layout.MODEL_CALL  # the best source that the program seems to have
+        self._count = self._next_sample = 0
+        self._start = 0  # stands for the start of the run
+        self._rounds = [_Round() for _ in range(layout.OPTIMIZER_STEP + 1)]
+        self._compiling = torch_private.time_spent_compiling()
+
+    def begin_turn(self, source: int, who: object) -> None:
+        turns = self._rounds[source]
+        if who in turns.taken:
+            turns.close()
+            self.end_step(source, turns.last_end)
+
+    def end_turn(self, source: int, who: object, everyone_has_had_one: bool = False) -> None:
+        turns = self._rounds[source]
+        turns.last, turns.last_end = who, self.now()
+        if len(turns.taken) < _MOST_TURNS:
+            turns.taken.add(who)
+        if who == turns.closer or (everyone_has_had_one and turns.closer is None):
+            turns.close()
+            self.end_step(source, turns.last_end)
+        elif source >= self.source:
+            # The reader drops what this records in vain.
+            index = self._count if source == self.source else 0
+            if self._enter(source, index, index + 1):
+                self._at_boundary(True)
+
+    def begin_range(self) -> None:
+        if self.source < layout.PROFILER_STEP:
+            self.source, self._count = layout.PROFILER_STEP, 0
+            self._at_boundary(self._hold.enter_step(0))
+        self._start = self.now()
+
+    def end_step(self, source: int, end: int) -> None:
+        if source < self.source:
+            return
+        self._note(source, end)
+        moved = self._has_windows and self._enter(source, self._count)
+        if self._at_boundary(moved) | (is_due := self._count >= self._next_sample):
+            if is_due:
+                self._sample_memory()
+            self._start = self.now()
+        if self._has_windows:
+            self._hold.stop_if_done()
+
+    def finish(self) -> None:
+        """No next turn will show that the last round was over."""
+        for source, turns in enumerate(self._rounds):
+            is_only_update = source == layout.OPTIMIZER_STEP and turns.taken and not turns.before
+            if source >= self.source and (turns.taken & turns.before or is_only_update):
+                turns.close()
+                self._note(source, turns.last_end)
+
+    def _enter(self, source: int, *indexes: int) -> bool:
+        """While a better source is awaited, this may also still be its step 0."""
+        return source > layout.HELPER_CALL and self._hold.enter_step(*indexes, *[0] * (source < self.awaited))
+
+    def _sample_memory(self) -> None:
+        """Ever more seldom: a few hundred times in the longest run."""
+        self._next_sample = self._count + 1 + self._count // _SAMPLE_SPACING
+        with contextlib.suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
+            resident = int(file.read().split()[1]) * mmap.PAGESIZE
+            self._log.write(
+                "memory",
+                source=self.source,
+                step=self._count - 1,
+                resident_bytes=resident,
+                device_bytes=torch_private.allocated_on_gpu(),
+            )
+
+    def _note(self, source: int, end: int) -> None:
+        if source > self.source:
+            if self._hold.has_missed_step_0:
+                self._log.notice("Step 0 is incomplete: at first, something else seemed to end the steps.")
+            self.source, self._count, self._start, self._compiling = source, 0, 0, 0
+            self._next_sample = 0
+        compiling = torch_private.time_spent_compiling()
+        flags = layout.COMPILED if compiling != self._compiling else 0
+        if self._recorder:
+            self._recorder.note_step(self._start, end, source, flags)
+        else:
+            tid = threading.get_native_id()
+            self._log.write("step", start_ns=self._start, end_ns=end, source=source, flags=flags, tid=tid)
+        self._count, self._start, self._compiling = self._count + 1, end, compiling

@@ -1,0 +1,189 @@
+"""Tells the step counter of optimizer steps, outermost forward calls and `ProfilerStep` ranges."""
+
+import dis
+import itertools
+import re
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from types import FrameType, FunctionType
+from typing import Any
+
+import torch
+
+from .. import layout
+from ..hooks import torch_private
+from ..hooks.wrapping import around_call, hide_from_compiler
+from ..log import ProcessLog
+from ..recorder.native import NativeRecorder
+from .counter import StepCounter
+
+_PROFILER_STEP = re.compile(r"ProfilerStep#\d+$")
+_MOST_MODULES = 4096
+
+
+class StepHooks:
+    def __init__(
+        self, log: ProcessLog, recorder: NativeRecorder | None, counter: StepCounter, has_windows: bool
+    ) -> None:
+        self._log = log
+        self._recorder = recorder
+        self._counter = counter
+        self._looks_ahead = has_windows
+        self._yet_to_step: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._all_have_stepped = False
+        self._updating: set[int] = set()  # the threads that are inside an optimizer's step
+        self._sources: dict[object, int] = {}
+        self._module_slot: int | None = None
+        self._is_off = False
+        self.open_scopes: dict[int, Any] = {}
+
+    def install(self) -> None:
+        torch_private.on_new_optimizer(self._guarded(self._on_new_optimizer))
+        # It skips the optimizer where the gradients overflow, which ends an iteration all the same.
+        around_call(
+            torch.amp.GradScaler,
+            "step",
+            self._guarded(self._before_scaled_update),
+            self._guarded(self._after_update),
+        )
+        if not self._recorder:
+            self._wrap_scopes()
+            return
+        self._module_slot = torch_private.call_slot(torch.nn.Module.__call__)
+        self._listeners = [
+            self._guarded(self._before_module),
+            self._guarded(self._after_module),
+            self._guarded(self._wrap_scopes),
+        ]
+        self._recorder.watch_modules(self._module_slot, *self._listeners[:2])
+        # Few programs have such ranges, and the others should not pay for each scope.
+        scope_slot = torch_private.call_slot(torch.autograd.profiler.record_function.__init__)
+        self._recorder.await_profiler_step(scope_slot, self._listeners[2])
+
+    def _wrap_scopes(self, *_: object) -> None:
+        scope = torch.autograd.profiler.record_function
+        around_call(scope, "__enter__", self._guarded(self._entering_scope), lambda *_: None)
+        around_call(scope, "__exit__", lambda *arguments: arguments[0], self._guarded(self._left_scope))
+
+    def turn_off(self) -> None:
+        self._is_off = True
+        self._stop_watching_modules()
+
+    def end_step(self) -> None:
+        self._guarded(self._counter.end_step)(layout.STEP_CALL, self._counter.now())
+
+    def _guarded(self, hook: Callable[..., Any]) -> Callable[..., Any]:
+        def guarded(*arguments: object) -> Any:
+            try:
+                return None if self._is_off else hook(*arguments)
+            except Exception as error:
+                if self._log.is_programs(error):
+                    raise
+                self.turn_off()
+                self._log.fault("count the steps", error)
+
+        hide_from_compiler(guarded)
+        return guarded
+
+    def _on_new_optimizer(self, optimizer: Any) -> None:
+        self._yet_to_step[id(optimizer)], self._all_have_stepped = optimizer, False
+        self._counter.awaited = max(self._counter.awaited, layout.OPTIMIZER_STEP)
+        if not hasattr(type(optimizer).step, "counts_steps"):
+            before, after = self._guarded(self._before_update), self._guarded(self._after_update)
+            around_call(type(optimizer), "step", before, after)
+            type(optimizer).step.counts_steps = True
+            # A step always breaks the graph, so the wrapper then runs as a frame, compiled optimizer or not.
+            hide_from_compiler(type(optimizer).step, and_callees=False)
+
+    def _before_update(self, optimizer: Any, *_: object) -> object:
+        if not self._all_have_stepped:
+            self._yet_to_step.pop(id(optimizer), None)
+            self._all_have_stepped = not self._yet_to_step
+            self._stop_watching_modules()
+            self._look_for_step_call()
+        if threading.get_ident() in self._updating:  # one optimizer may wrap another
+            return None
+        # By its first parameter, so that one that is made anew for each iteration is still the same.
+        groups = optimizer.param_groups
+        who = type(optimizer), id(groups[0]["params"][0]) if groups and groups[0]["params"] else None
+        self._counter.begin_turn(layout.OPTIMIZER_STEP, who)
+        self._updating.add(threading.get_ident())
+        return who
+
+    def _before_scaled_update(self, scaler: object, optimizer: Any = None, *_: object) -> object:
+        return self._before_update(optimizer) if hasattr(optimizer, "param_groups") else None
+
+    def _after_update(self, who: object, result: object) -> None:
+        if who is not None:
+            self._updating.discard(threading.get_ident())
+            self._counter.end_turn(layout.OPTIMIZER_STEP, who, self._all_have_stepped)
+
+    def _before_module(self, module: Any) -> None:
+        who = type(module), id(module)
+        if who not in self._sources:
+            self._look_for_step_call()
+            if len(self._sources) >= _MOST_MODULES:
+                self._sources.clear()
+            # A loss or a transform has no parameters.
+            is_model = not torch_private.is_replica(module) and any(
+                True for _ in torch.nn.Module.parameters(module)
+            )
+            self._sources[who] = layout.MODEL_CALL if is_model else layout.HELPER_CALL
+        if not torch.compiler.is_compiling():
+            self._counter.begin_turn(self._sources.get(who, layout.HELPER_CALL), who)
+
+    def _after_module(self, module: Any) -> None:
+        who = type(module), id(module)
+        if not torch.compiler.is_compiling():
+            self._counter.end_turn(self._sources.get(who, layout.HELPER_CALL), who)
+
+    def _stop_watching_modules(self) -> None:
+        if self._module_slot and self._recorder:
+            self._recorder.stop_watching_modules(self._module_slot)
+            self._module_slot = None
+
+    def _entering_scope(self, scope: Any) -> None:
+        if not self._recorder:
+            self.open_scopes[id(scope)] = scope
+        if _is_profiler_step(scope):
+            self._counter.begin_range()
+
+    def _left_scope(self, scope: Any, result: object) -> None:
+        self.open_scopes.pop(id(scope), None)
+        if _is_profiler_step(scope):
+            self._counter.end_step(layout.PROFILER_STEP, self._counter.now())
+
+    def _look_for_step_call(self) -> None:
+        """A window must not go by the optimizer in a loop that is about to call `pprof_run.step`."""
+        if self._looks_ahead and (api := sys.modules.get("pprof_run")):
+            self._looks_ahead = False
+            frame: FrameType | None = sys._getframe()
+            while frame is not None and not _calls_step(frame, api):
+                frame = frame.f_back
+            if frame is not None:
+                self._counter.awaited = layout.STEP_CALL
+
+
+def _is_profiler_step(scope: Any) -> bool:
+    name = getattr(scope, "name", None)
+    return isinstance(name, str) and _PROFILER_STEP.match(name) is not None
+
+
+def _calls_step(frame: FrameType, api: Any) -> bool:
+    """Itself, or through a function of its module."""
+    names = frame.f_globals
+    if not any(value is api or value is api.step for value in list(names.values())):
+        return False
+    helpers = [
+        value.__code__
+        for value in list(names.values())
+        if isinstance(value, FunctionType) and value.__globals__ is names
+    ]
+    return any(
+        (named := names.get(first.argval)) is api.step or (named is api and second.argval == "step")
+        for code in (frame.f_code, *(each for each in helpers if each.co_name in frame.f_code.co_names))
+        for first, second in itertools.pairwise(dis.get_instructions(code))
+        if first.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    )

@@ -1,0 +1,1 @@
+"""Compiles, tries and caches the native parts."""

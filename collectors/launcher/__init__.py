@@ -1,0 +1,1 @@
+"""Starts, watches and signals the program, and samples what it uses."""

@@ -1,0 +1,158 @@
+"""The lines that open the table: what ran, its steps and its devices."""
+
+import os
+import shlex
+import signal
+from collections import Counter
+from collections.abc import Iterator
+
+from pprof_run.analysis.summary import Summary
+from pprof_run.analysis.tables.host.waits import garbage_collection
+from pprof_run.analysis.timeline.steps import Phase
+from pprof_run.exporters.terminal.device_overview import device_overview, steady_breakdown
+from pprof_run.model.results.rows import Finding
+from pprof_run.model.text import count_of, duration_text, listed, size_text
+
+_MOST_LISTED = 4
+_MOSTLY = 0.5
+_STEPS_FOR_A_SPREAD = 5
+
+
+def overview(summary: Summary) -> Iterator[tuple[str, str]]:
+    """Pairs of a label and its text."""
+    if summary.run.command:
+        yield "Program", shlex.join(summary.run.command)
+    yield "Run", _run(summary)
+    yield "Recorded", _recorded(summary)
+    yield "Steps", _steps(summary)
+    if compiled := summary.compilation:
+        recompiles = count_of(compiled.recompiles, "recompile")
+        again = f", of which {duration_text(compiled.recompile_ns)} in {recompiles}"
+        yield "Compiling", duration_text(compiled.total_ns) + (again if compiled.recompiles else "")
+    yield from _waits(summary)
+    yield from device_overview(summary)
+    yield from _memory(summary)
+    yield from _system(summary)
+    if in_flight := Counter(event.name for event in summary.run.in_flight):
+        more = len(in_flight) - _MOST_LISTED
+        yield (
+            "In flight",
+            ", ".join(list(in_flight)[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else ""),
+        )
+
+
+def stake(finding: Finding, summary: Summary) -> str:
+    """What a finding costs."""
+    if not finding.cost_ns:
+        return "costs memory"
+    steps = summary.steps
+    if not steps or (len(steps) == 1 and steps.phase[0] != Phase.STEADY):
+        return f"{duration_text(finding.cost_ns)} in all"
+    mean_ns = int(
+        steps.durations[steps.steady | (steps.phase == Phase.COMPILE) * (finding.rule == "recompile")].mean()
+    )
+    share = f" ({finding.cost_ns / mean_ns:.0%})" if finding.cost_ns <= mean_ns else ""
+    whose = f" on rank {finding.rank}" if finding.rank is not None and len(summary.ranks) > 1 else ""
+    return f"{duration_text(finding.cost_ns)} a step{share}{whose * (finding.rule != 'straggler')}"
+
+
+def all_clear(summary: Summary) -> str:
+    if not summary.events:
+        return "No findings, as nothing was recorded."
+    if not summary.steps or not (summary.steps.phase == Phase.STEADY).any():
+        return "No findings, though most rules need steady steps and this run has none."
+    if not summary.run.ops_collected or not {"all", "top"} & set(summary.run.scopes or ["all"]):
+        return "No findings, though some rules need ops that were not recorded."
+    rows = steady_breakdown(summary)
+    if (idle := sum(row.idle_ns for row in rows) / (sum(row.wall_ns for row in rows) or 1)) > _MOSTLY:
+        return f"No findings, though the device is idle for {idle:.0%} of a step. The lines below say why."
+    return "No findings: nothing that pprof-run looks for is slowing these steps."
+
+
+def _run(summary: Summary) -> str:
+    parts, status = [duration_text(summary.wall_ns)], summary.run.exit_status
+    if status is not None:
+        names = {int(number): number.name for number in signal.Signals}
+        parts.append(
+            f"exit status {status}" if status >= 0 else f"killed by {names.get(-status, f'signal {-status}')}"
+        )
+    if len(summary.processes) > 1:
+        parts.append(count_of(len(summary.processes), "process", "processes"))
+    if peaks := [process.peak_rss_bytes for process in summary.processes if process.peak_rss_bytes]:
+        parts.append(
+            f"peak memory {size_text(max(peaks))}" + (" in one" if len(summary.processes) > 1 else "")
+        )
+    return ", ".join(parts)
+
+
+def _recorded(summary: Summary) -> str:
+    run, parts = summary.run, [count_of(summary.events, "event")]
+    if run.scopes and run.scopes != ["all"]:
+        parts.append(f"only --scopes={','.join(run.scopes)}")
+    if not run.ops_collected:
+        parts.append("ops not collected")
+    if run.collector:
+        parts.append(f"{run.collector} collector, torch {run.torch_version}")
+    return ", ".join(parts)
+
+
+def _steps(summary: Summary) -> str:
+    steps = summary.steps
+    if steps is None:
+        return "not collected"
+    if steps.median_ns is None or steps.slowest is None:
+        return (
+            "none recorded"
+            if summary.run.collector
+            else "none found (no ProfilerStep range and no optimizer step)"
+        )
+    if len(steps) == 1:
+        return f"1, of {duration_text(steps.median_ns)}"
+    text = f"{len(steps):,}, median {duration_text(steps.median_ns)}"
+    if steps.steady_count >= _STEPS_FOR_A_SPREAD:
+        low, high = (duration_text(steps.percentile_ns(percent) or 0) for percent in (10, 90))
+        text += f" (80% in {low} to {high})"
+    text += f", slowest {duration_text(steps.slowest_ns or 0)} (step {steps.slowest})"
+    apart = [f"{count:,} {phase}" for phase, count in steps.set_apart.items()]
+    return text + (f", without {listed(apart)}" if apart else "")
+
+
+def _waits(summary: Summary) -> Iterator[tuple[str, str]]:
+    loading = max(summary.ranks, key=lambda row: row.data_ns or 0, default=None)
+    if loading and loading.data_ns:
+        each = f"{duration_text(loading.data_per_step_ns)} a step, " if loading.data_per_step_ns else ""
+        whose = f" on rank {loading.rank}" if len(summary.ranks) > 1 else ""
+        yield "Data", f"waiting for data{whose}: {each}{duration_text(loading.data_ns)} in all"
+
+
+def _system(summary: Summary) -> Iterator[tuple[str, str]]:
+    parts = []
+    if systems := summary.systems:
+        cpu, rss = max(row.peak_cpu_percent for row in systems), max(row.peak_rss_bytes for row in systems)
+        read, written = sum(row.read_bytes for row in systems), sum(row.written_bytes for row in systems)
+        parts.append(f"peak CPU {cpu}% and memory {size_text(rss)}" + " on one machine" * (len(systems) > 1))
+        parts.append(f"disk read {size_text(read)}, written {size_text(written)}")
+    collections, *times = garbage_collection(summary.waits)
+    if collections:
+        total, longest = map(duration_text, times)
+        parts.append(f"{count_of(collections, 'garbage collection')} took {total}, the longest {longest}")
+    if parts:
+        yield "System", "; ".join(parts)
+
+
+def _memory(summary: Summary) -> Iterator[tuple[str, str]]:
+    for position, row in enumerate((summary.memory or [])[:_MOST_LISTED]):
+        parts = sorted(
+            ((size, name.replace("_", " ")) for name, size in row.at_peak.items() if size), reverse=True
+        )
+        owner = f" of process {row.pid}" if len(summary.processes) > 1 else ""
+        split = ", ".join(f"{name} {size_text(size)}" for size, name in parts)
+        yield "" if position else "Memory", f"{row.device}{owner} peak {size_text(row.peak_bytes)}: {split}"
+    for row in summary.memory or ():
+        for failure in row.out_of_memory[-1:]:
+            place = (
+                " at ".join(filter(None, (failure.op, os.path.basename(failure.where or ""))))
+                or "the program"
+            )
+            times = f" ({len(row.out_of_memory):,} times in all)" if len(row.out_of_memory) > 1 else ""
+            yield "No memory", f"{place} asked {row.device} for {size_text(failure.bytes)}{times}"

@@ -1,0 +1,231 @@
+"""The Chrome trace, in torch.profiler's vocabulary. It is formatted a column at a time."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from pprof_run.analysis.timeline.work import calls_behind
+from pprof_run.exporters.report import Report
+from pprof_run.exporters.timeline.counters import counters
+from pprof_run.exporters.timeline.json_columns import Number, interleaved, same_shaped
+from pprof_run.exporters.timeline.marks import DrawnSteps, marked_trace, steps_drawn
+from pprof_run.exporters.timeline.stacks import with_frames
+from pprof_run.exporters.timeline.tracks import assign_tracks
+from pprof_run.model import embedded
+from pprof_run.model.arguments import SEQUENCE_BITS, with_sequences
+from pprof_run.model.columns import NONE, Ints, group, runs, stable_order
+from pprof_run.model.kinds import STEP_CATEGORY, WORK, Kind, current_category
+from pprof_run.model.results.rows import Finding
+from pprof_run.model.run import STEPS_TID
+from pprof_run.model.trace import Trace
+
+extension = ".json"
+
+_BATCH = 1 << 18
+_THREADS = 2
+_LEAST_TOGETHER = 200
+_Bytes = bytes | memoryview
+_Texts = NDArray[np.object_]
+
+
+def write(report: Report, file: BinaryIO) -> None:
+    study = report.study
+    with ThreadPoolExecutor(_THREADS) as pool:
+        summary = pool.submit(lambda: report.summary)
+        trace = with_frames(marked_trace(study.timeline, study.critical_path))
+        writer = _Writer(trace, steps_drawn(study.timeline))
+        parts = iter((*writer.parts(), counters(trace, study.allocations, writer.base_ns)))
+        # The first parts are formatted while the header still waits for the findings.
+        formatting = deque(pool.submit(list, part) for part in itertools.islice(parts, _THREADS + 1))
+        file.write(writer.header(summary.result().findings))
+        while formatting:
+            file.writelines(formatting.popleft().result())
+            formatting.extend(pool.submit(list, part) for part in itertools.islice(parts, 1))
+    file.write(b"\n]}\n")
+
+
+class _Writer:
+    def __init__(self, trace: Trace, steps: list[DrawnSteps]) -> None:
+        self._trace, self._steps = trace, steps
+        self._tracks, self._track, self._titles = assign_tracks(trace)
+        self._arguments = _texts([*trace.arguments, b""])
+        # Of two events with the same times, only their order in the file says which is the outer.
+        is_tie = (trace.events.start[1:] == trace.events.start[:-1]) & (
+            trace.events.end[1:] == trace.events.end[:-1]
+        )
+        self._is_twin = np.append(is_tie, False) | np.append(False, is_tie)
+        # Times near zero keep their nanoseconds in any reader's floats.
+        starts = [
+            times.min() for times in (trace.events.start, *(each.start for each in steps)) if len(times)
+        ]
+        first = int(min([*starts, *(each.time_ns[0] for each in trace.systems if each.time_ns)], default=0))
+        self.base_ns = first - first % 1000
+
+    def header(self, findings: list[Finding]) -> bytes:
+        trace = self._trace
+        ranks = {process.rank for process in trace.processes if process.is_program} - {None}
+        header = {
+            "schemaVersion": 1,
+            **({"distributedInfo": {"rank": min(ranks)}} if len(ranks) == 1 else {}),  # type: ignore[type-var]
+            **trace.metadata,
+            "displayTimeUnit": "ms",
+            "baseTimeNanoseconds": self.base_ns,
+            embedded.KEY: embedded.Embedded(
+                version=embedded.VERSION,
+                run=trace.run,
+                processes=trace.processes,
+                tracks=self._tracks,
+                stacks=trace.stacks,
+                steps=None if trace.steps is None else list(map(embedded.PackedSteps.of, trace.steps)),
+                totals=trace.totals,
+                findings=findings,
+                systems=trace.systems,
+            ),
+        }
+        labels = b",\n".join(map(orjson.dumps, self._labels()))
+        return msgspec.json.encode(header)[:-1] + b',\n"traceEvents":[\n' + labels
+
+    def parts(self) -> Iterator[Iterator[_Bytes]]:
+        """Any thread may format any part."""
+        count = len(self._trace.events)
+        yield from (self._events(slice(at, min(at + _BATCH, count))) for at in range(0, count, _BATCH))
+        yield from map(self._step_slices, self._steps)
+        yield self._flows()
+
+    def _step_slices(self, steps: DrawnSteps) -> Iterator[_Bytes]:
+        fields = {"ph": "X", "cat": STEP_CATEGORY, "pid": steps.pid, "tid": STEPS_TID}
+        head = b",\n" + orjson.dumps(fields)[:-1] + b',"name":"step '
+        times = Number(steps.start - self.base_ns, True), b',"dur":', Number(steps.end - steps.start, True)
+        yield interleaved(len(steps.names), [head, steps.names, b'","ts":', *times, b"}"])
+
+    def _labels(self) -> Iterator[dict[str, Any]]:
+        def label(name: str, pid: int, tid: int, /, **arguments: object) -> dict[str, Any]:
+            return {"ph": "M", "name": name, "pid": pid, "tid": tid, "args": arguments}
+
+        ordered = sorted(
+            self._trace.processes, key=lambda p: (p.rank or 0, not p.is_program, p.device is None)
+        )
+        for position, process in enumerate(ordered):
+            rank = "" if process.rank is None else f" (rank {process.rank})"
+            yield label("process_name", process.pid, 0, name=(process.name or "process") + rank)
+            yield label("process_sort_index", process.pid, 0, sort_index=position)
+        for position, (track, title) in enumerate(zip(self._tracks, self._titles, strict=True)):
+            yield label("thread_name", track.lane.pid, track.tid, name=title)
+            yield label("thread_sort_index", track.lane.pid, track.tid, sort_index=position)
+        for steps in self._steps:
+            yield label("thread_name", steps.pid, STEPS_TID, name="steps")
+            yield label("thread_sort_index", steps.pid, STEPS_TID, sort_index=-1)
+
+    def _events(self, batch: slice) -> Iterator[_Bytes]:
+        events, rows = self._trace.events, np.arange(batch.start, batch.stop)
+        has_sequence = events.sequence[batch].clip(max=0)
+        examples, groups = group(
+            *(each[batch] for each in (events.name, events.category, self._track, events.stack)),
+            has_sequence,
+            (events.kind[batch] == Kind.INSTANT).astype(np.int8),
+        )
+        heads = _texts(self._event_head(row) for row in rows[examples])
+        # Most of a large trace is the same few ops again and again. Those go together, out of order.
+        is_common = (np.bincount(groups)[groups] >= _LEAST_TOGETHER) & (events.arguments[batch] == NONE)
+        if (is_common := is_common & ~self._is_twin[batch]).any():
+            common, own_groups = rows[is_common], groups[is_common]
+            order = stable_order(own_groups)
+            for stretch in runs(own_groups[order]):
+                together = common[order[stretch]]
+                head = heads[own_groups[order[stretch.start]]]
+                yield same_shaped(len(together), [head, *self._event_fields(together)]).data
+            rows, groups = rows[~is_common], groups[~is_common]
+        is_instant = events.kind[rows] == Kind.INSTANT
+        for which in (np.flatnonzero(~is_instant), np.flatnonzero(is_instant)):
+            if len(which):
+                parts = [
+                    heads[groups[which]].tolist(),
+                    *self._times_of(rows[which]),
+                    self._endings(rows[which]),
+                ]
+                yield interleaved(len(which), parts)
+
+    def _event_head(self, row: int) -> bytes:
+        events, strings = self._trace.events, self._trace.strings
+        kind = Kind(events.kind[row])
+        fields = {"ph": "i", "s": "t"} if kind == Kind.INSTANT else {"ph": "X"}
+        fields |= {
+            "cat": current_category(strings[events.category[row]], kind),
+            "name": strings[events.name[row]],
+        }
+        return self._head(
+            row, fields if events.stack[row] == NONE else {**fields, "sf": int(events.stack[row])}
+        )
+
+    def _times_of(self, rows: Ints) -> list[bytes | Number]:
+        """All are instants, or none is."""
+        events = self._trace.events
+        start = Number(events.start[rows] - self.base_ns, in_thousandths=True)
+        return (
+            [start]
+            if events.kind[rows[0]] == Kind.INSTANT
+            else [start, b',"dur":', Number(events.durations(rows), True)]
+        )
+
+    def _event_fields(self, rows: Ints) -> list[bytes | Number]:
+        """For events of one group, with no other arguments."""
+        sequence = self._trace.events.sequence[rows]
+        if sequence[0] == NONE:
+            return [*self._times_of(rows), b"}"]
+        thread, number = np.divmod(sequence, 1 << SEQUENCE_BITS)
+        return [
+            *self._times_of(rows),
+            b',"args":{"Sequence number":',
+            Number(number),
+            b',"Fwd thread id":',
+            Number(thread),
+            b"}}",
+        ]
+
+    def _endings(self, rows: Ints) -> list[bytes]:
+        events = self._trace.events
+        arguments = with_sequences(self._arguments[events.arguments[rows]], events.sequence[rows])
+        has_any = (events.arguments[rows] != NONE) | (events.sequence[rows] != NONE)
+        endings: list[bytes] = (
+            _texts([b"", b',"args":'])[has_any.astype(np.int8)] + arguments + b"}"
+        ).tolist()
+        return endings
+
+    def _flows(self) -> Iterator[_Bytes]:
+        events, flows = self._trace.events, self._trace.flows
+        work = events.rows_of(*WORK)
+        call = calls_behind(events, work)
+        work, call = work[call != NONE], call[call != NONE]
+        source, target = np.append(call, flows.source), np.append(work, flows.target)
+        category = np.append(np.full(len(work), NONE), flows.category)
+        # A launch's id is its correlation. An id has one end, so a graph's other nodes get spare ones.
+        ids = np.arange(len(source)) + int(events.correlation.max(initial=0)) + 1
+        first_nodes = np.unique(call, return_index=True)[1]
+        ids[first_nodes] = events.correlation[call[first_nodes]]
+
+        names = [*self._trace.strings, "ac2g"]
+        for rows, fields in ((source, {"ph": "s"}), (target, {"ph": "f", "bp": "e"})):
+            groups = group(category, self._track[rows])[1]
+            order = stable_order(groups)
+            for stretch in runs(groups[order]):
+                name = names[category[order[stretch.start]]]
+                head = self._head(rows[order[stretch.start]], {**fields, "cat": name, "name": name})
+                for at in range(stretch.start, stretch.stop, _BATCH):
+                    batch = order[at : min(at + _BATCH, stretch.stop)]
+                    time = Number(events.start[rows[batch]] - self.base_ns, in_thousandths=True)
+                    yield same_shaped(len(batch), [head, time, b',"id":', Number(ids[batch]), b"}"]).data
+
+    def _head(self, row: int, fields: Mapping[str, object]) -> bytes:
+        track = self._tracks[self._track[row]]
+        return b",\n" + orjson.dumps({**fields, "pid": track.lane.pid, "tid": track.tid})[:-1] + b',"ts":'
+
+
+def _texts(values: Iterator[bytes] | Sequence[bytes]) -> _Texts:
+    return np.fromiter(values, object)

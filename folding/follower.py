@@ -1,0 +1,45 @@
+"""Folds the spool on a thread while the program runs, so that little is left to do when it exits."""
+
+import importlib
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pprof_run.folding.fold import Fold
+    from pprof_run.model.trace import Trace
+
+_IDLE_S = 0.2
+_NEEDED_LATER = ("xopen", "pprof_run.exporters.timeline.chrome", "pprof_run.exporters.terminal.table")
+
+
+class Follower:
+    def __init__(self, spool: Path) -> None:
+        self._spool = spool
+        self._fold: Fold | None = None
+        self._is_over = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def finish(self) -> "Trace":
+        self._is_over.set()
+        self._thread.join()
+        from pprof_run.folding.fold import read_spool
+
+        return self._fold.finish() if self._fold else read_spool(self._spool)
+
+    def _follow(self) -> None:
+        try:
+            from pprof_run.folding.fold import Fold
+
+            for module in _NEEDED_LATER:
+                importlib.import_module(module)
+            self._fold = Fold(self._spool)
+            while not self._is_over.wait(0 if self._fold.advance() else _IDLE_S):
+                pass
+        except Exception:
+            self._fold = (
+                None  # `finish` starts again from the last checkpoint, and reports a fault that recurs
+            )

@@ -1,0 +1,1 @@
+"""The rows that analyses give and traces store."""

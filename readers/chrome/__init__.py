@@ -1,0 +1,1 @@
+"""Reads a Chrome trace, ours or anyone's."""

@@ -1,0 +1,169 @@
+"""Reads a Chrome trace in blocks, whatever its layout, so that its text is never held whole."""
+
+import codecs
+import contextlib
+import gzip
+import itertools
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from lzma import LZMAError
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xopen import xopen
+
+from pprof_run.model.errors import UnreadableTrace
+from pprof_run.model.text import count_of, size_text
+from pprof_run.readers.chrome.entries import Entries, decode_entries, join_entries
+from pprof_run.readers.chrome.limits import MOST_EVENT_BYTES, MOST_METADATA_BYTES, OverLimit
+from pprof_run.readers.chrome.metadata import not_a_list_of_events, salvaged, up_to_the_events
+from pprof_run.readers.chrome.repair import BOUNDARY, PHASE, Repairer
+from pprof_run.readers.chrome.workers import BLOCK_BYTES, decoded_blocks
+
+STANDARD_INPUT = Path("-")
+_GZIP = b"\x1f\x8b"
+_SMALL_BLOCK_BYTES = 16 << 10
+
+
+class Document(NamedTuple):
+    entries: Entries
+    metadata: dict[str, Any]
+    notices: list[str]
+
+
+def read_document(path: Path, lean: bool, jobs: int) -> Document:
+    try:
+        return _read(path, lean, jobs)
+    except OverLimit as error:
+        raise UnreadableTrace(f"{path} is refused: it {error}, far past any real trace.") from error
+    except (OSError, ImportError, zlib.error, LZMAError) as error:
+        raise UnreadableTrace(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def _read(path: Path, lean: bool, jobs: int) -> Document:
+    chunks = _as_utf_8(_chunks(path))
+    head, rest = up_to_the_events(path, chunks)
+    events = _EventList(lean)
+    for block, entries in decoded_blocks(_blocks(itertools.chain([rest], chunks)), lean, jobs):
+        events.add(block, entries)
+    events.finish()
+
+    entries, repairer, notices = join_entries(events.parts), events.repairer, []
+    if not head and not any(key.ph for key in entries.keys) and (len(entries.key) or repairer.notices):
+        raise not_a_list_of_events(path)
+    if not repairer.has_ended:
+        if not len(entries.key):
+            raise UnreadableTrace(f"{path} is damaged: it ends before its first whole event.")
+        notices.append(f"{path.name} is cut short. Its whole events are read, and whatever followed is lost.")
+    tail = events.waiting if repairer.has_ended else b"]}"
+    metadata = repairer.metadata_in(head + tail) if head else {}
+    if metadata is None:
+        metadata = (repairer.metadata_in(head + b"]}") or {}) | salvaged(head + tail)
+        notices.append(
+            f"{path.name} is damaged or cut short beside its events, so some of its metadata is lost."
+        )
+        notices += _unread(path, tail)
+    elif not head and tail[1:].strip(b"} \t\r\n"):
+        notices += _unread(path, tail) or [f"Ignored what follows the list of events in {path.name}."]
+    metadata.pop("traceEvents", None)
+    return Document(entries, metadata, notices + repairer.notices)
+
+
+def _unread(path: Path, tail: bytes) -> list[str]:
+    count = len(PHASE.findall(tail))
+    return [
+        f"Left out {count_of(count, 'event')} after the end of the list in {path.name}. "
+        "If it is several traces joined, give them as separate files."
+    ] * bool(count)
+
+
+class _EventList:
+    """A block that decodes, and began where an event does, has ended where one does."""
+
+    def __init__(self, lean: bool) -> None:
+        self._lean = lean
+        self._tried_bytes = 0
+        self.repairer = Repairer()
+        self.parts: list[Entries] = []
+        self.waiting = b""  # an event that is not yet whole, or all that follows the list
+
+    def add(self, block: bytes, entries: Entries | None) -> None:
+        if entries is not None and not self.waiting:
+            self.parts.append(entries)
+            return
+        for small in [block] if len(self.waiting) > _SMALL_BLOCK_BYTES else _split(block):
+            if not self.waiting and (entries := decode_entries(small, self._lean)):
+                self.parts.append(entries)
+            else:
+                self.waiting += small
+                # Each try reads all that waits, so tries grow rarer as it grows.
+                if len(self.waiting) >= 2 * self._tried_bytes:
+                    self._repair(is_last=False)
+        if len(self.waiting) > (MOST_METADATA_BYTES if self.repairer.has_ended else 2 * MOST_EVENT_BYTES):
+            raise OverLimit(f"has an event or metadata of over {size_text(MOST_EVENT_BYTES)}")
+
+    def finish(self) -> None:
+        self._repair(is_last=True)
+
+    def _repair(self, is_last: bool) -> None:
+        if not self.repairer.has_ended:
+            events, self.waiting = self.repairer.events_in(self.waiting, is_last)
+            self._tried_bytes = len(self.waiting)
+            if (entries := decode_entries(b",".join(events), self._lean)) is None:
+                raise OverLimit("holds a number that is out of all range")
+            self.parts.append(entries)
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    # Without its name, xopen goes by the content: browsers unpack a download and keep its `.gz`.
+    source = 0 if path == STANDARD_INPUT else path
+    with open(source, "rb", closefd=path != STANDARD_INPUT) as raw:
+        raw.raw.name = 0  # type: ignore[attr-defined]
+        # xopen's faster gzip loses the last block of a file that is cut short.
+        with gzip.open(raw) if raw.peek().startswith(_GZIP) else xopen(raw, "rb", threads=0) as file:
+            pieces, size = list[bytes](), 0
+            with contextlib.suppress(EOFError):  # it is then like any file that is cut short
+                while piece := file.read1(BLOCK_BYTES):  # type: ignore[union-attr]
+                    pieces.append(piece)
+                    if (size := size + len(piece)) >= BLOCK_BYTES // 2:
+                        yield b"".join(pieces)
+                        pieces, size = [], 0
+            yield b"".join(pieces)
+
+
+def _as_utf_8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(chunks)
+    chunks = itertools.chain([first.removeprefix(codecs.BOM_UTF8)], chunks)
+    encoding = json.detect_encoding(first)
+    return (
+        chunks
+        if encoding.startswith("utf-8")
+        else map(str.encode, codecs.iterdecode(chunks, encoding, "replace"))
+    )
+
+
+def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, cut where events probably end."""
+    text = b""
+    for chunk in chunks:
+        text += chunk
+        ends = (_last_boundary(text, len(text) - reach) for reach in (_SMALL_BLOCK_BYTES, len(chunk) + 100))
+        if end := next(filter(None, ends), 0):
+            yield text[:end]
+            text = text[end:]
+        elif len(text) > MOST_EVENT_BYTES:
+            raise OverLimit(f"has an event or metadata of over {size_text(MOST_EVENT_BYTES)}")
+    yield text
+
+
+def _last_boundary(text: bytes, since: int) -> int:
+    return max((found.end() for found in BOUNDARY.finditer(text, max(since, 0))), default=0)
+
+
+def _split(block: bytes) -> Iterator[bytes]:
+    start = 0
+    while found := BOUNDARY.search(block, start + _SMALL_BLOCK_BYTES):
+        yield block[start : found.end()]
+        start = found.end()
+    yield block[start:]

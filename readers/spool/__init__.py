@@ -1,0 +1,1 @@
+"""Reads a spool, a piece at a time."""

@@ -1,0 +1,85 @@
+"""Adds to the recorded events what the recorder noted beside each: arguments, stacks and autograd's links."""
+
+import dataclasses
+import functools
+import linecache
+import re
+
+import numpy as np
+
+from pprof_run.model.arguments import SEQUENCE_BITS
+from pprof_run.model.columns import NONE, Ints, group, look_up
+from pprof_run.model.frames import users_place
+from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY
+from pprof_run.model.run import Stack
+from pprof_run.model.trace import Flows, Trace
+from pprof_run.readers.spool.chunks import Tag
+from pprof_run.readers.spool.streams import Notes, Streams
+
+_LONGEST_CODE = 200
+_ENGINE = re.compile("autograd::engine::")  # its range around each node carries the number too
+
+
+def with_details(trace: Trace, streams: Streams, keep_frames: bool) -> Trace:
+    """`trace` is still in the order of the streams."""
+    forward, backward = streams.notes(Tag.FORWARD), streams.notes(Tag.BACKWARD)
+    arguments, position = _arguments(streams, len(trace.events))
+    sequence = np.full(len(trace.events), NONE)
+    sequence[forward.event], sequence[backward.event] = forward.ticks[0], _node_keys(backward)
+    notes = streams.notes(Tag.STACK)
+    frames, modules = notes.text[0], notes.value[0] + notes.first_text
+    examples, groups = group(frames, modules)
+    stack = np.full(len(trace.events), NONE, np.int32)
+    stack[notes.event] = groups
+
+    # Several ops may carry one number. The last of them made the backward node.
+    source = look_up(_node_keys(forward)[::-1], forward.event[::-1], _node_keys(backward))
+    is_node = (source != NONE) & ~trace.is_named(_ENGINE, backward.event)
+    category = np.full(np.count_nonzero(is_node), len(trace.strings))
+    return dataclasses.replace(
+        trace,
+        events=trace.events.replace(arguments=position, stack=stack, sequence=sequence),
+        arguments=arguments,
+        stacks=[
+            read_stack(streams.texts[frames[at]], streams.texts[modules[at]], keep_frames) for at in examples
+        ],
+        strings=[*trace.strings, BACKWARD_FLOW_CATEGORY],
+        flows=Flows(source[is_node], backward.event[is_node], category),
+    )
+
+
+def read_stack(frames_text: str, modules_text: str = "", keep_frames: bool = False) -> Stack:
+    where, code, frames = _read_frames(frames_text)
+    return Stack(where, code, tuple(modules_text.splitlines()), frames if keep_frames else ())
+
+
+@functools.lru_cache(maxsize=4096)
+def _read_frames(text: str) -> tuple[str | None, str | None, tuple[str, ...]]:
+    frames = [line.partition("\t") for line in text.splitlines()]
+    where = users_place(place for place, _, _ in frames)
+    path, _, line = (where or "").rpartition(":")
+    code = linecache.getline(path, int(line)).strip()[:_LONGEST_CODE] if line.isdecimal() else ""
+    named = (
+        "{}({}): {}".format(*place.rpartition(":")[::2], function) for place, _, function in reversed(frames)
+    )
+    return where, code or None, tuple(named)
+
+
+def _node_keys(notes: Notes) -> Ints:
+    keys: Ints = notes.value[0] << SEQUENCE_BITS | notes.ticks[0]
+    return keys
+
+
+def _arguments(streams: Streams, count: int) -> tuple[list[bytes], Ints]:
+    """Events with shapes alone share their arguments. One with a debug handle cannot."""
+    shapes, handles = streams.notes(Tag.SHAPES), streams.notes(Tag.DEBUG_HANDLE)
+    texts, text = np.unique(shapes.text[0], return_inverse=True)
+    members = np.array([*(b"," + streams.texts[at].encode() for at in texts), b""], object)
+    position = np.full(count, NONE, np.int32)
+    position[shapes.event] = text
+
+    own = members[position[handles.event]] + np.fromiter(
+        map(b',"Debug handle":%d'.__mod__, handles.ticks[0].tolist()), object
+    )
+    position[handles.event] = len(texts) + np.arange(len(own))
+    return [b"{%b}" % each[1:] for each in (*members[:-1], *own)], position

@@ -1,0 +1,53 @@
+"""Gives each blocking call the user's line, and its ops, from the sites that the recorder noted."""
+
+import dataclasses
+
+import numpy as np
+import orjson
+
+from pprof_run.model.calls import BLOCKING, OP_CHAIN, SOURCE_CODE, SOURCE_LINE, Call, call_of
+from pprof_run.model.columns import NONE, Ints, follow, group
+from pprof_run.model.kinds import PAGEABLE_COPY, Kind
+from pprof_run.model.nesting import Intervals, enclosing, middles, parents
+from pprof_run.model.trace import Trace
+from pprof_run.readers.spool.chunks import Tag
+from pprof_run.readers.spool.decoders.details import read_stack
+from pprof_run.readers.spool.streams import Streams
+
+
+def with_sources(trace: Trace, streams: Streams, with_ops: bool) -> Trace:
+    """`trace` is one process's. `with_ops` is for a run whose `--scopes` leave ops out of it."""
+    events = trace.events
+    calls = _calls_that_may_block(trace)
+    sites = streams.notes(Tag.SITE, 2)
+    (start, end), (chains, stacks) = streams.clock.to_ns(sites.ticks), sites.text
+    order = np.lexsort((-end, start, sites.tid))
+    intervals = Intervals(sites.tid[order], start[order], end[order])
+    tids = np.array([lane.tid for lane in trace.lanes], np.int64)[events.lane[calls]]
+    wanted = middles(events.intervals(calls)._replace(lane=tids))
+    site = follow(order, enclosing(intervals, parents(intervals.lane, intervals.end), wanted))
+    calls, site = calls[site != NONE], site[site != NONE]
+
+    def added(at: int) -> bytes:
+        stack, chain = read_stack(streams.texts[stacks[at]]), streams.texts[chains[at]].splitlines()
+        known = {SOURCE_LINE: stack.where, SOURCE_CODE: stack.code, OP_CHAIN: chain if with_ops else None}
+        fields = {key: value for key, value in known.items() if value}
+        return b"," + orjson.dumps(fields)[1:] if fields else b"}"
+
+    examples, groups = group(chains[site], stacks[site])
+    endings = [added(at) for at in site[examples]]
+    arguments = list(trace.arguments)
+    for position, ending in zip(events.arguments[calls].tolist(), groups.tolist(), strict=True):
+        arguments[position] = arguments[position][:-1] + endings[ending]
+    return dataclasses.replace(trace, arguments=arguments)
+
+
+def _calls_that_may_block(trace: Trace) -> Ints:
+    events = trace.events
+    calls, copies = events.rows_of(Kind.RUNTIME_CALL), events.rows_of(Kind.COPY)
+    call = trace.classify(call_of, calls)
+    pageable = np.isin(
+        events.correlation[calls], events.correlation[copies[trace.is_named(PAGEABLE_COPY, copies)]]
+    )
+    may_block = np.isin(call, BLOCKING) | ((call == Call.ASYNC_COPY) & pageable)
+    return calls.compress(may_block & (events.arguments[calls] != NONE))

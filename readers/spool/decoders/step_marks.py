@@ -1,0 +1,109 @@
+"""The steps that the agent noted in one process, and what they leave outside the windows of `--steps`."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pprof_run.collectors.agent import layout
+from pprof_run.model.columns import Ints, Mask
+from pprof_run.model.kinds import ON_DEVICE, Kind
+from pprof_run.model.spans import FOREVER, Spans
+from pprof_run.model.steps import CountedSteps, Flag
+from pprof_run.model.trace import Trace
+from pprof_run.readers.spool import files
+from pprof_run.readers.spool.chunks import Pending, Tag
+from pprof_run.readers.spool.streams import Clock
+
+
+def _nothing() -> Ints:
+    return np.empty(0, np.int64)
+
+
+@dataclass
+class StepMarks:
+    """Those of the best source so far. A checkpoint holds this, so its field names are a format."""
+
+    source: int = layout.HELPER_CALL
+    tid: int = 0
+    noted: dict[int, int] = field(default_factory=dict)  # by stream, the index up to which they were taken
+    start: Ints = field(default_factory=_nothing)  # 0 for the start of the run
+    end: Ints = field(default_factory=_nothing)
+    flags: Ints = field(default_factory=_nothing)
+
+    def add_recorded(self, pending: dict[int, Pending], clock: Clock) -> None:
+        """They are taken ahead of the cursors, which then move to the last of them."""
+        parts = [np.empty((5, 0), np.int64)]
+        for number, each in pending.items():
+            at = np.flatnonzero(each.tags[1:] == Tag.STEP + 1)
+            at = at[at + each.cursor.index >= self.noted.get(number, 0)]
+            if len(at):
+                self.noted[number] = int(at[-1]) + each.cursor.index + 1
+                ends, starts = each.records[at], each.records[at + 1]
+                start = np.where(starts["ticks"] == 0, 0, clock.to_ns(starts["ticks"]))
+                tid = np.full(len(at), each.cursor.tid)
+                parts.append(
+                    np.stack([start, clock.to_ns(ends["ticks"]), ends["value"], starts["value"], tid])
+                )
+        self._add(np.concatenate(parts, axis=1))
+
+    def add_logged(self, entries: list[files.Step], manifest: files.Manifest) -> None:
+        rows = [
+            (
+                e.start_ns and manifest.to_epoch(e.start_ns),
+                manifest.to_epoch(e.end_ns),
+                e.source,
+                e.flags,
+                e.tid,
+            )
+            for e in entries
+        ]
+        self._add(np.array(rows, np.int64).reshape(-1, 5).T)
+
+    def _add(self, columns: Ints) -> None:
+        if (best := int(columns[2].max(initial=self.source))) > self.source:
+            self.source, self.start, self.end, self.flags = best, _nothing(), _nothing(), _nothing()
+        columns = columns[:, columns[2] == best]
+        if columns.shape[1]:
+            start, end, _, flags, tid = columns[:, np.argsort(columns[1], kind="stable")]
+            # Threads may race to end a step, and the clock is fitted anew for each piece.
+            ends = np.maximum.accumulate(np.concatenate([self.end[-1:] if len(self.end) else [0], end]))
+            is_adjacent = (np.abs(start - ends[:-1]) < 1000) | (start < ends[:-1])
+            self.start = np.append(self.start, np.where(is_adjacent, ends[:-1], np.minimum(start, ends[1:])))
+            self.end, self.flags, self.tid = (
+                np.append(self.end, ends[1:]),
+                np.append(self.flags, flags),
+                int(tid[0]),
+            )
+
+    def counted(self, pid: int, manifest: files.Manifest) -> CountedSteps:
+        """Those that `--steps` asks for."""
+        start, index = self.start.clip(min=manifest.origin_epoch_ns), np.arange(len(self.end))
+        steps = CountedSteps(pid, self.tid, index, start, self.end, self.flags)
+        return steps.marked(Flag.WITH_SET_UP, self.start == 0).take(self._is_wanted(index, manifest))
+
+    def unwanted(self, manifest: files.Manifest) -> Spans:
+        """A process with no steps follows another's, and the recorder has seen to that."""
+        if not len(self.end) or not manifest.steps or self.source == layout.HELPER_CALL:
+            return Spans.of_pairs([])
+        edges = np.concatenate([[0], self.end, [FOREVER]])
+        unwanted = ~self._is_wanted(np.arange(len(edges) - 1), manifest)
+        return Spans.of(edges[:-1][unwanted], edges[1:][unwanted])
+
+    @staticmethod
+    def _is_wanted(index: Ints, manifest: files.Manifest) -> Mask:
+        wanted = np.full(len(index), not manifest.steps)
+        for first, stop in manifest.steps:
+            wanted |= (index >= (first or 0)) & (index < (FOREVER if stop is None else stop))
+        return wanted
+
+
+def without(trace: Trace, held: Spans) -> Trace:
+    """Less the events that begin in `held`. Device work goes with its launch."""
+    if not len(held.start):
+        return trace
+    events = trace.events
+    is_held = held.contain(events.start)
+    is_call = events.kind == Kind.RUNTIME_CALL
+    launched = events.is_any(ON_DEVICE) & np.isin(events.correlation, events.correlation[is_call])
+    is_held[launched] = np.isin(events.correlation[launched], events.correlation[is_call & is_held])
+    return trace.take(np.flatnonzero(~is_held))

@@ -1,0 +1,124 @@
+"""Joins what one process recorded over a stretch of time into a `Trace`."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pprof_run.collectors.agent import layout
+from pprof_run.model.errors import UnreadableTrace
+from pprof_run.model.merge import merge
+from pprof_run.model.run import Process
+from pprof_run.model.spans import Spans
+from pprof_run.model.trace import Events, Trace
+from pprof_run.readers.spool import files
+from pprof_run.readers.spool.decoders import pauses
+from pprof_run.readers.spool.decoders.allocations import recorded_allocations
+from pprof_run.readers.spool.decoders.details import with_details
+from pprof_run.readers.spool.decoders.device_spans import spans_as_trace
+from pprof_run.readers.spool.decoders.kineto import outermost_ops_only, read_window
+from pprof_run.readers.spool.decoders.records import recorded_events
+from pprof_run.readers.spool.decoders.reported import backend_events
+from pprof_run.readers.spool.decoders.sites import with_sources
+from pprof_run.readers.spool.decoders.step_marks import without
+from pprof_run.readers.spool.streams import Streams
+
+PRIVATE_USE = "privateuse1"
+
+
+class Sources(NamedTuple):
+    streams: Streams | None
+    window: files.WindowOpened | None
+    reports: list[files.BackendEvent]
+    stalls: list[tuple[int, int]]
+
+
+@dataclass
+class Learnt:
+    """From a process's pieces so far. A checkpoint holds this, so its field names are a format."""
+
+    traced: set[str] = field(default_factory=set)  # the devices that gave records
+    silent: set[str] = field(default_factory=set)  # and those that gave none, in some window
+    backends: list[str] = field(default_factory=list)
+    unreadable_windows: list[int] = field(default_factory=list)
+    has_ops: bool = False  # whether anything could have recorded them
+    notices: list[str] = field(default_factory=list)
+
+
+def join_piece(
+    sources: Sources,
+    log: files.Log,
+    manifest: files.Manifest,
+    process: Process,
+    held: Spans,
+    unwanted: Spans,
+    learnt: Learnt,
+) -> Trace:
+    """Kineto runs on while the recording is `held`. Both it and the recorder run into `unwanted` steps."""
+    streams = sources.streams
+    windows = _read_window(sources, log, process, learnt)
+    learnt.has_ops |= bool(streams or windows)
+    ops = Trace(Events.of(0), [], [], [process])
+    others = [
+        backend_events(sources.reports, streams, process, learnt.backends),
+        pauses.stalls(sources.stalls, process),
+    ]
+    if streams:
+        ops = with_details(recorded_events(streams, process), streams, not manifest.omit_stacks)
+        others += [
+            without(recorded_allocations(streams, process), unwanted),
+            pauses.collections(streams, process),
+        ]
+        if len((spans := spans_as_trace(streams, process)).events):
+            windows.append(spans.with_run(devices_collected=True))
+            learnt.traced.add(PRIVATE_USE)
+    parts = [without(ops, unwanted), *(without(window, held.union(unwanted)) for window in windows)]
+    trace = merge([*parts, *(part for part in others if len(part.events) or part.run.notices)], True)
+    if streams and trace.run.devices_collected:
+        trace = with_sources(trace, streams, with_ops=manifest.scope_names != ["all"])
+    if manifest.outermost_only and manifest.ops and not streams:
+        trace = outermost_ops_only(trace)
+    learnt.notices = list(dict.fromkeys([*learnt.notices, *trace.run.notices]))
+    return _with_backend_name(trace, learnt.traced, registered_backend(log)).with_run(
+        ops_collected=manifest.ops, detail=["memory"] * manifest.memory
+    )
+
+
+def registered_backend(log: files.Log) -> str | None:
+    return next((entry.backend for entry in log.all(files.DeviceUsed) if entry.device == PRIVATE_USE), None)
+
+
+def _read_window(sources: Sources, log: files.Log, process: Process, learnt: Learnt) -> list[Trace]:
+    opened = sources.window
+    saved = {each.window: each for each in log.all(files.WindowSaved)}.get(opened.window if opened else 0)
+    if opened is None or saved is None:
+        return []
+    try:
+        window = read_window(
+            log.folder / layout.window_file(opened.window), opened, saved, process, sources.streams
+        )
+    except UnreadableTrace as error:
+        learnt.unreadable_windows.append(opened.window)
+        learnt.notices.append(
+            f"A window of Kineto's was lost: {error}"
+        )  # it names the file, so the spool is kept
+        return []
+    if window.run.devices_collected:
+        learnt.traced.update(opened.devices)
+    elif opened.lent and opened.devices:
+        learnt.notices.append("No device activity was collected while the program's own profiler ran.")
+    elif saved.waited:
+        learnt.silent.update(opened.devices)
+    return [window]
+
+
+def _with_backend_name(trace: Trace, traced: set[str], registered: str | None) -> Trace:
+    """Kineto's categories say `privateuse1`, or whatever the plug-in likes."""
+    if len(traced) != 1:
+        return trace
+    (name,) = traced
+    name = registered if name == PRIVATE_USE and registered else name
+    processes = [
+        each if each.device is None else dataclasses.replace(each, backend=name, name=f"{name}:{each.device}")
+        for each in trace.processes
+    ]
+    return dataclasses.replace(trace, processes=processes)

@@ -1,0 +1,228 @@
+"""Reads one process's part of a spool, a piece at a time, while the process may still be running."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pprof_run.collectors.agent import layout
+from pprof_run.model.kinds import Kind
+from pprof_run.model.run import Process
+from pprof_run.model.spans import FOREVER, Spans
+from pprof_run.model.trace import Trace
+from pprof_run.readers.spool import files
+from pprof_run.readers.spool.chunks import RECORD, Cursor, Pending, Tag, chunk_bytes, chunk_path, chunks_in
+from pprof_run.readers.spool.decoders.step_marks import StepMarks
+from pprof_run.readers.spool.piece import Learnt, Sources, join_piece
+from pprof_run.readers.spool.streams import Clock, Streams
+
+_STATUS = np.dtype([("ticks", "<i8"), ("run_ns", "<i8"), ("error", "<i8"), ("threads_sharing", "<i8")])
+_LEAST_PIECE_BYTES = 3 << 20
+_MOST_CHUNKS = 8  # of a stream in one piece, unless a Kineto window holds them together
+_ALL_CHUNKS = 1 << 30
+
+
+class Piece(NamedTuple):
+    """An event that is open at `until_ns` ends at FOREVER, and is in the next piece again."""
+
+    trace: Trace
+    since_ns: int
+    until_ns: int
+
+
+@dataclass
+class Progress:
+    """A checkpoint holds this, so its field names are a format."""
+
+    until_ns: int = 0
+    is_finished: bool = False
+    clock: Clock | None = None
+    cursors: dict[int, Cursor] = field(default_factory=dict)
+    windows_read: int = 0
+    steps: StepMarks = field(default_factory=StepMarks)
+    steps_logged_ns: int = 0
+    learnt: Learnt = field(default_factory=Learnt)
+    events: int = 0
+    in_flight: list[str] = field(default_factory=list)
+
+
+class ProcessReader:
+    def __init__(self, folder: Path, manifest: files.Manifest, progress: Progress) -> None:
+        self.log = files.Log(folder)
+        self.progress = progress
+        self._folder = folder
+        self._manifest = manifest
+
+    @property
+    def process(self) -> Process:
+        (introduction,), roles = self.log.all(files.Introduction), self.log.all(files.Role)
+        role = roles[-1].name if roles else "forked" if introduction.forked else None
+        ranks = [introduction.rank, *(entry.rank for entry in self.log.all(files.Rank)[:1])]
+        return Process(introduction.pid, introduction.program + (f" ({role})" if role else ""), ranks[-1])
+
+    @property
+    def error(self) -> int:
+        """What stopped the recorder."""
+        return int(status["error"]) if (status := self._status()) is not None else 0
+
+    @property
+    def threads_sharing(self) -> int:
+        return int(status["threads_sharing"]) if (status := self._status()) is not None else 0
+
+    def held(self, switches: list[files.Switch]) -> Spans:
+        """When the recording was paused, by the program or by pprof-run."""
+        ours, programs = (
+            Spans.of_switches([self._manifest.to_epoch(entry.monotonic_ns) for entry in entries])
+            for entries in (switches, self.log.all(files.Paused))
+        )
+        return ours.union(programs)
+
+    def next_piece(
+        self, horizon_ns: int, switches: list[files.Switch], gone_ns: int | None = None, hurry: bool = False
+    ) -> Piece | None:
+        """None if too little is there yet. `horizon_ns` is FOREVER once the process writes no more.
+
+        A piece ends with a step or a Kineto window where it can, which keeps together a forward op and its
+        backward node, or an op and its kernels. With `hurry`, it ends anywhere.
+        """
+        progress, is_over = self.progress, horizon_ns == FOREVER
+        if progress.is_finished:
+            return None
+        if progress.clock is None and (status := self._status()) is not None and status["ticks"]:
+            progress.clock = Clock(
+                int(status["ticks"]), self._manifest.origin_epoch_ns + int(status["run_ns"]), 1
+            )
+        logged = self.log.take(files.Step, progress.steps_logged_ns, FOREVER)
+        progress.steps_logged_ns = logged[-1].monotonic_ns if logged else progress.steps_logged_ns
+        progress.steps.add_logged(logged, self._manifest)
+
+        window, window_start, window_end = self._next_window(is_over)
+        has_window = window_end is not None and (is_over or window_end <= horizon_ns)
+        chunks = chunks_in(self._folder)
+        if not (is_over or hurry or has_window) and (
+            self._waiting_bytes(chunks) < _LEAST_PIECE_BYTES or window_start < progress.until_ns
+        ):
+            return None
+        pending, complete_ns = self._read(chunks, _MOST_CHUNKS)
+        if has_window and window_end is not None and complete_ns >= window_start:
+            if complete_ns < window_end:
+                pending, complete_ns = self._read(chunks, _ALL_CHUNKS)
+            is_last = is_over and complete_ns == FOREVER and window is self.log.all(files.WindowOpened)[-1]
+            until_ns = FOREVER if is_last else max(window_end, progress.until_ns)
+        else:
+            window, limit_ns = None, min(horizon_ns, complete_ns, FOREVER if hurry else window_start)
+            ends = progress.steps.end[progress.steps.end <= limit_ns][-1:]
+            if limit_ns != FOREVER and len(ends) and ends[0] > progress.until_ns:
+                until_ns = int(ends[0])
+            elif limit_ns > progress.until_ns and (hurry or limit_ns == complete_ns):
+                until_ns = limit_ns
+            else:
+                return None
+        return self._cut(pending, until_ns, window, switches, gone_ns)
+
+    def used_files(self) -> list[Path]:
+        """Those that are read to their end."""
+        cursors, used = self.progress.cursors, []
+        for number, chunks in chunks_in(self._folder).items():
+            if cursor := cursors.get(number):
+                wanted = (chunk for chunk in chunks if cursor.is_closed or chunk < cursor.chunk)
+                used += [chunk_path(self._folder, number, chunk) for chunk in wanted]
+        windows = range(1, self.progress.windows_read + 1)
+        unreadable = self.progress.learnt.unreadable_windows
+        return used + [self._folder / layout.window_file(at) for at in windows if at not in unreadable]
+
+    def _status(self) -> np.void | None:
+        path = self._folder / layout.STATUS
+        return next(iter(np.fromfile(path, _STATUS, 1)), None) if path.exists() else None
+
+    def _next_window(self, is_over: bool) -> tuple[files.WindowOpened | None, int, int | None]:
+        """With its start, and its end if it has one yet."""
+        waiting = self.log.all(files.WindowOpened)[self.progress.windows_read :]
+        if not waiting:
+            return None, FOREVER, None
+        closings: list[files.WindowSaved | files.WindowLost] = [
+            *self.log.all(files.WindowSaved),
+            *self.log.all(files.WindowLost),
+        ]
+        start_ns = self._manifest.to_epoch(waiting[0].monotonic_ns)
+        ends = [
+            self._manifest.to_epoch(each.monotonic_ns)
+            for each in closings
+            if each.window == waiting[0].window
+        ]
+        return waiting[0], start_ns, ends[0] if ends else start_ns if is_over or len(waiting) > 1 else None
+
+    def _waiting_bytes(self, chunks: dict[int, list[int]]) -> int:
+        cursors = {number: self.progress.cursors.get(number) or Cursor() for number in chunks}
+        return sum(
+            chunk_bytes(chunk)
+            for number, cursor in cursors.items()
+            for chunk in chunks[number]
+            if not cursor.is_closed and (chunk > cursor.chunk or not cursor.index)
+        )
+
+    def _read(self, chunks: dict[int, list[int]], most_chunks: int) -> tuple[dict[int, Pending], int]:
+        """What lies ahead in each stream, and the time up to which that is everything."""
+        progress = self.progress
+        if progress.clock is None:
+            return {}, FOREVER
+        cursors = progress.cursors
+        cursors.update({number: Cursor() for number in chunks if number not in cursors})
+        pending = {
+            number: Pending(
+                self._folder, number, cursor, -1 if cursor.is_closed else max(chunks[number]), most_chunks
+            )
+            for number, cursor in sorted(cursors.items())
+            if not cursor.is_closed or cursor.open_indexes
+        }
+        readings = np.concatenate(
+            [np.empty(0, RECORD), *(each.tagged(Tag.CLOCK) for each in pending.values())]
+        )
+        clock = progress.clock.through(readings, self._manifest.origin_epoch_ns, not progress.until_ns)
+        progress.clock = clock
+        progress.steps.add_recorded(pending, clock)
+        complete = min((each.complete_until for each in pending.values()), default=FOREVER)
+        return pending, FOREVER if complete == FOREVER else int(clock.to_ns(complete)) + 2
+
+    def _cut(
+        self,
+        pending: dict[int, Pending],
+        until_ns: int,
+        window: files.WindowOpened | None,
+        switches: list[files.Switch],
+        gone_ns: int | None,
+    ) -> Piece:
+        progress, manifest = self.progress, self._manifest
+        since_ns, is_last, streams = progress.until_ns, until_ns == FOREVER, None
+        if clock := progress.clock:
+            streams = Streams(pending, until_ns, clock, manifest.origin_epoch_ns, is_last)
+            progress.clock = clock if is_last else clock.moved_to(until_ns)
+        times = manifest.to_monotonic(since_ns), manifest.to_monotonic(until_ns)
+        stalls = [each for each in files.stall_times(self.log, manifest) if since_ns < each[1] <= until_ns]
+        sources = Sources(streams, window, self.log.take(files.BackendEvent, *times), stalls)
+        unwanted = progress.steps.unwanted(manifest)
+        trace = join_piece(
+            sources, self.log, manifest, self.process, self.held(switches), unwanted, progress.learnt
+        )
+        progress.until_ns, progress.is_finished = until_ns, is_last
+        progress.events += int(np.count_nonzero(trace.events.kind != Kind.PAUSE))
+        for cursor in progress.cursors.values():
+            if cursor.is_closed and not cursor.open_indexes:
+                cursor.texts = []
+        progress.windows_read += window is not None
+        progress.in_flight += [event.name for event in trace.run.in_flight]
+        return Piece(self._with_ends(trace, gone_ns) if is_last else trace, since_ns, until_ns)
+
+    def _with_ends(self, trace: Trace, gone_ns: int | None) -> Trace:
+        """The events that never ended last for as long as the process did, or the recording."""
+        events = trace.events
+        is_open = events.end == FOREVER
+        last_ns = int(np.where(is_open, events.start, events.end).max(initial=0))
+        if exit_entry := self.log.first(files.Exit):
+            gone_ns = self._manifest.to_epoch(exit_entry.monotonic_ns)
+        if not self.error:
+            self.progress.in_flight += [trace.strings[name] for name in events.name[is_open]]
+            last_ns = max(last_ns, gone_ns or 0)
+        return dataclasses.replace(trace, events=events.replace(end=np.where(is_open, last_ns, events.end)))

@@ -1,0 +1,169 @@
+"""What a spool says of the run as a whole. `folding/` reads its processes."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from pprof_run.collectors.agent import layout
+from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, UnreadableTrace
+from pprof_run.model.merge import merge_runs
+from pprof_run.model.run import Run
+from pprof_run.model.spans import Spans
+from pprof_run.model.system import System
+from pprof_run.model.text import count_of, duration_text, listed, steps_text, stretches
+from pprof_run.readers.spool import files
+from pprof_run.readers.spool.process_end import ProcessEnd
+
+_NEVER_INJECTED = (
+    "the collector never got into the program, so there is no trace. It needs Python 3.10 or later, started "
+    "without -I, -E or -S, and with the PYTHONPATH that pprof-run sets (a wrapper may add to it)."
+)
+_NO_TORCH = (
+    "the program never imported torch, so there is no trace. If its Python lacks torch, activate the right "
+    "environment or give --python. A child process that imports it needs our PYTHONPATH, and no -I, -E or -S."
+)
+
+
+def is_spool(path: Path) -> bool:
+    return (path / layout.MANIFEST).is_file()
+
+
+def process_folders(spool: Path) -> list[Path]:
+    """In the order in which they began."""
+    return sorted(spool.glob(f"{layout.PROCESS_PREFIX}*"), key=lambda path: int(path.name.split("-")[2]))
+
+
+def describe_run(
+    spool: Path,
+    manifest: files.Manifest,
+    outcome: files.Outcome | None,
+    logs: Sequence[files.Log],
+    ends: Sequence[ProcessEnd],
+) -> Run:
+    """`ends` are of the processes whose logs introduce them."""
+    notices = _start_faults(spool)
+    introductions = [entry for log in logs for entry in log.all(files.Introduction)]
+    if not ends:
+        raise NothingRecorded(_why_empty(spool, notices, bool(logs)))
+    collector, fallback_notices = _collector(logs, manifest)
+    run = merge_runs([end.run for end in ends])
+    notices += fallback_notices + run.notices
+    notices += [
+        f"{entry.device} activity was not collected: {entry.cause}"
+        for log in logs
+        for entry in log.all(files.DeviceMissing)
+        if not any(entry.device in end.devices for end in ends)
+    ]
+    if unknown := len(logs) - len(ends):
+        notices.append(f"{count_of(unknown, 'process', 'processes')} could not write to the spool.")
+    end_ns = manifest.to_epoch(outcome.end_monotonic_ns) if outcome else None
+    notices += _window_notices(files.read_switches(spool), manifest, ends, end_ns)
+    notices += (
+        outcome.notices if outcome else ["The run's end is unknown: pprof-run did not get to record it."]
+    )
+    return dataclasses.replace(
+        run,
+        collector=collector,
+        command=manifest.command,
+        torch_version=introductions[0].torch,
+        start_ns=manifest.origin_epoch_ns,
+        end_ns=end_ns,
+        exit_status=outcome.exit_status if outcome else None,
+        scopes=manifest.scope_names,
+        ops_collected=manifest.ops and run.ops_collected,
+        scopes_collected=manifest.ops and "USER_SCOPE" in manifest.scopes,
+        detail=[
+            part
+            for part in ("shapes", "stacks", "memory")
+            if getattr(manifest, part) and (collector == "native" or part == "shapes")
+        ],
+        notices=list(dict.fromkeys(notices)),
+    )
+
+
+def read_system(spool: Path) -> list[System]:
+    path = spool / layout.SYSTEM
+    return [msgspec.json.decode(path.read_bytes(), type=System)] if path.exists() else []
+
+
+def _window_notices(
+    switches: list[files.Switch], manifest: files.Manifest, ends: Sequence[ProcessEnd], end_ns: int | None
+) -> list[str]:
+    notices = []
+    if manifest.steps:
+        leader = max(ends, key=lambda end: len(end.steps))
+        recorded, how = (
+            leader.steps.index.tolist(),
+            ", counting forward calls" * (leader.source <= layout.MODEL_CALL),
+        )
+        notices.append(
+            f"--steps recorded only {steps_text(stretches(recorded))}{how}."
+            if recorded
+            else "The program took none of the steps that --steps asks for."
+        )
+    if switches:
+        times = [manifest.to_epoch(switch.monotonic_ns) for switch in switches]
+        edges = [manifest.origin_epoch_ns, *times, max(end_ns or 0, times[-1])]
+        windows = [
+            f"from {duration_text(start - edges[0])} to {duration_text(end - edges[0])}"
+            for start, end in Spans.of_switches(edges[: len(edges) // 2 * 2]).pairs
+            if end > start
+        ]
+        when = listed(windows) if len(windows) <= 3 else f"in {len(windows):,} windows"
+        notices.append(
+            f"The recording ran only {when}." if windows else "No window opened, so nothing was recorded."
+        )
+    if behind := sum(switch.for_backlog for switch in switches):
+        notices.append(
+            f"pprof-run fell behind the program, and held the recording {count_of(behind, 'time')}. "
+            "Record less with --scopes=top, or raise --spool-limit."
+        )
+    return notices
+
+
+def read_manifest(spool: Path) -> files.Manifest:
+    content = json.loads((spool / layout.MANIFEST).read_bytes())
+    if content["version"] > layout.VERSION:
+        raise UnreadableTrace(
+            f"{spool} is in format {content['version']}, from a later pprof-run. Upgrade to read it."
+        )
+    return msgspec.convert(content, files.Manifest)
+
+
+def read_outcome(spool: Path) -> files.Outcome | None:
+    try:
+        return msgspec.json.decode((spool / layout.OUTCOME).read_bytes(), type=files.Outcome)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def _start_faults(spool: Path) -> list[str]:
+    path = spool / layout.INJECTED
+    faults = path.read_text(errors="replace").splitlines() if path.exists() else []
+    return [f"The collector failed to start in a process ({fault})." for fault in dict.fromkeys(faults)]
+
+
+def _why_empty(spool: Path, faults: Sequence[str], has_folders: bool) -> str:
+    if faults:
+        return f"there is no trace. {' '.join(faults)}"
+    if has_folders:
+        return "there is no trace: the program could not write to the spool. Try another --spool-dir."
+    return _NO_TORCH if (spool / layout.INJECTED).exists() else _NEVER_INJECTED
+
+
+def _collector(logs: Sequence[files.Log], manifest: files.Manifest) -> tuple[str, list[str]]:
+    names = {entry.name for log in logs for entry in log.all(files.Collector)}
+    causes = list(dict.fromkeys(entry.cause for log in logs for entry in log.all(files.RecorderUnavailable)))
+    if causes and manifest.collector == "native":
+        if "native" not in names:
+            raise CollectorUnavailable(
+                f"there is no trace, as the native recorder is unavailable: {causes[0]}."
+            )
+        return "native", [
+            f"A process went unrecorded: the native recorder was unavailable: {c}." for c in causes
+        ]
+    notices = [f"Fell back to Kineto, which is slower: {cause}." for cause in causes]
+    return "native" if "native" in names else "kineto", notices

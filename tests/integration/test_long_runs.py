@@ -1,0 +1,224 @@
+"""The flight recorder: exact totals, a timeline within its budget, and Kineto's windows."""
+
+import os
+import signal
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from pprof_run.folding.retention import Keeper, Segments
+from pprof_run.model.kinds import Kind
+from pprof_run.model.run import Lane, Process
+from pprof_run.model.steps import CountedSteps, Flag
+from pprof_run.model.trace import Events, Trace
+from support.commands import by_name, calls_in, complete_events, load_json
+from support.shared import load_in_perfetto
+
+LONG = """
+    import gc, sys, threading, time, torch, pprof_run
+    gc.disable()
+    x, steps = torch.ones(1), int(sys.argv[1])
+    def beside():
+        with torch.profiler.record_function("beside"):
+            for _ in range(steps * 5):
+                x.sin()
+    thread = threading.Thread(target=beside, name="prefetcher")
+    began = time.perf_counter_ns()
+    with torch.profiler.record_function("everything"):
+        thread.start()
+        for at in range(steps):
+            for _ in range(20):
+                x.neg()
+            if at == steps // 2:
+                with torch.profiler.record_function("the slow one"):
+                    gc.collect(); time.sleep(1)
+            pprof_run.step()
+        thread.join()
+    print(time.perf_counter_ns() - began)
+"""
+
+
+def size_of(folder):
+    return sum(os.path.getsize(os.path.join(at, name)) for at, _, names in os.walk(folder) for name in names)
+
+
+def test_totals_are_exact_and_the_slow_step_is_kept(shell):
+    run = shell.profile(LONG, "--max-events=30000", arguments=[40_000])
+    summary, scopes = run.summary, run.rows("scopes")
+    assert (run.calls()["aten::neg"], run.calls()["aten::sin"]) == (800_000, 200_000)
+    assert (summary["steps"]["count"], summary["steps"]["slowest"]) == (40_000, 20_000)
+    assert scopes["everything"]["calls"] == scopes["beside"]["calls"] == 1
+    assert scopes["everything"]["total_ns"] == pytest.approx(int(run.stdout), rel=0.01)
+    # Self times make up the scope around them, across all the pieces.
+    main = by_name(shell.summarize("trace.json", "--by=thread")["rows"])
+    assert main["main thread"]["self_ns"] == pytest.approx(scopes["everything"]["total_ns"], rel=0.01)
+    assert main["prefetcher"]["self_ns"] == pytest.approx(scopes["beside"]["total_ns"], abs=1000)
+
+    events = complete_events(run.trace)
+    assert 25_000 < len(events) <= 30_000
+    kept = [event for event in events if event["cat"] == "step"]
+    assert {"step 0 (warm-up)", "step 20000", "step 39999"} <= {event["name"] for event in kept}
+    assert calls_in(run.trace, "cpu_op")["aten::neg"] == 20 * len(kept)
+    assert {"the slow one", "everything", "gc (generation 2)"} <= {event["name"] for event in events}
+    assert summary["garbage_collection"]["count"] and summary["system"][0]["peak_rss_bytes"]
+    tracks = {event["name"] for event in load_json(run.trace)["traceEvents"] if event["ph"] == "C"}
+    assert {"process tree: CPU", "process tree: resident memory", "process tree: disk reads"} <= tracks
+
+    assert shell.summarize("trace.json") == summary
+    assert shell.run("pprof-summary", "trace.json").stdout.strip() in run.stderr
+    assert "the timeline keeps steps 0-" in run.notices
+    part = shell.summarize("trace.json", "--steps=10000:20001")
+    assert "as the timeline lacks the others" in "".join(part["notices"])
+    assert not shell.spools()
+    load_in_perfetto(run.trace)
+
+
+def test_with_no_steps_the_head_and_the_tail_are_kept(shell):
+    source = """
+        import torch
+        x = torch.ones(1)
+        x.sin()
+        for _ in range(700_000):
+            x.neg()
+        x.cos()
+    """
+    run = shell.profile(source, "--max-events=1000", "--stacks")
+    kept = calls_in(run.trace, "cpu_op")
+    assert run.calls()["aten::neg"] == 700_000
+    assert kept["aten::sin"] == kept["aten::cos"] == 1 and 900 < kept.total() <= 1000
+    assert "the head and the tail" in run.notices and "Lines, head and tail" in run.stderr
+
+
+def test_after_its_own_death_the_spool_stops_growing_and_can_be_read(shell):
+    source = """
+        import os, torch, pprof_run
+        x, spool = torch.ones(1), os.environ["PPROF_RUN_SPOOL"]
+        def run(steps):
+            for _ in range(steps):
+                for _ in range(100):
+                    x.view(1)
+                pprof_run.step()
+        steps = 0
+        while not os.path.exists(spool + "/folded/state.msgpack"):
+            run(100); steps += 100
+        os.kill(os.getppid(), 9)
+        run(25_000)
+        print(steps, flush=True)
+    """
+    shell.write("job.py", source)
+    job = shell.start("pprof-run", "--max-events=5000", "--spool-limit=24", "job.py")
+    steps_before = int(job.communicate()[0])
+    assert job.returncode == -signal.SIGKILL
+    (spool,) = shell.spools()
+    assert spool.stat().st_mode & 0o077 == 0 and size_of(spool) < 34 << 20
+    summary = shell.summarize(spool)
+    steps, calls = summary["steps"]["count"], by_name(summary["ops"])["aten::view"]["calls"]
+    assert steps_before < steps < steps_before + 25_000 and 0 <= calls - 100 * steps <= 100
+    assert "the spool reached its limit" in "".join(summary["notices"])
+
+
+def test_kinetos_windows_rotate_between_steps_and_their_gaps_are_said(sim_shell):
+    source = """
+        import time, sim, torch, pprof_run
+        sim.init()
+        x, until = torch.ones(2, device="sim"), time.monotonic() + 3
+        while time.monotonic() < until:
+            for _ in range(10):
+                x.neg()
+            sim.synchronize()
+            pprof_run.step()
+    """
+    run = sim_shell.profile(source, "--max-events=8000")
+    summary, traced = run.summary, run.summary["coverage"]["traced_steps"]
+    assert len(traced) > 1 and "Their totals are not the run's" in run.notices
+    assert run.calls()["aten::neg"] == 2 * 10 * summary["steps"]["count"]  # each calls its out= form
+    assert run.calls("kernels")["sim_neg_kernel"] == 10 * sum(stop - first for first, stop in traced)
+    assert "Kernels, traced steps" in run.stderr
+
+    events = complete_events(run.trace)
+    steps = [(e["ts"], e["ts"] + e["dur"], int(e["name"].split()[1])) for e in events if e["cat"] == "step"]
+    kernels = np.sort([e["ts"] for e in events if (e["cat"], e["name"]) == ("kernel", "sim_neg_kernel")])
+    with_kernels = [step for step in steps if any(first <= step[2] < stop for first, stop in traced)]
+    assert len(with_kernels) > 20
+    assert all(np.ptp(kernels.searchsorted([start, end])) == 10 for start, end, _ in with_kernels)
+    stalls = [event["ts"] + event["dur"] / 2 for event in events if event["cat"] == "profiler_stall"]
+    assert stalls and not any(start < stall < end for stall in stalls for start, end, _ in steps)
+
+
+def test_the_fallback_is_bounded_with_no_steps_and_inside_a_scope(shell):
+    source = """
+        import torch
+        x = torch.ones(1)
+        with torch.profiler.record_function("everything"):
+            for _ in range(1_500_000):
+                x.neg()
+        print("finished")
+    """
+    run = shell.profile(source, "--collector=kineto", "--max-events=1000")
+    assert run.stdout == "finished\n"
+    assert 0 < run.calls()["aten::neg"] < 1_000_000
+    assert "Their totals are not the run's" in run.notices and "everything is cut short" in run.notices
+
+
+def kept_steps(costs, budget, lengths=None, pieces=7):
+    """How many events each step has left, and how many follow the last."""
+    lengths = np.array(lengths or [100] * (len(costs) - 1)) * 10_000
+    edges = 1 + np.append(0, np.cumsum(lengths))
+    times = np.concatenate([edge + 1 + np.arange(cost) for edge, cost in zip(edges, costs, strict=True)])
+    keeper, index = Keeper(budget), np.arange(len(lengths))
+    steps = CountedSteps(1, 1, index, edges[:-1], edges[1:], (index == 0) * int(Flag.WITH_SET_UP))
+    for part in np.array_split(times, pieces):
+        events = Events.of(len(part), start=part, end=part, lane=0, kind=Kind.OP, name=0, category=0)
+        keeper.add("", Trace(events, ["op"], [Lane(1, 1)], [Process(1)]))
+        if keeper.is_over_budget:
+            keeper.prune(Segments({"": steps.take(steps.end <= part[-1])}), is_final=False)
+    keeper.prune(Segments({"": steps}), is_final=True)
+    return Counter(
+        np.concatenate([edges.searchsorted(held.trace.events.end) - 1 for held in keeper.held]).tolist()
+    )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_budget_holds_whole_steps(seed):
+    random = np.random.default_rng(seed)
+    costs, lengths = [*random.integers(20, 200, 300).tolist(), 5], random.integers(90, 110, 300).tolist()
+    slow, budget = int(random.integers(5, 290)), int(random.integers(1000, 20_000))
+    lengths[slow] = 500
+    kept = kept_steps(costs, budget, lengths, pieces=int(random.integers(1, 60)))
+    assert 0.7 * budget < kept.total() <= budget
+    assert {0, slow, 299, 300} <= set(kept)
+    assert all(count == costs[step] for step, count in kept.items())
+
+
+def test_a_step_that_is_over_the_budget_alone_is_cut_and_spares_the_others():
+    kept = kept_steps([5000, *[50] * 100, 7000], 1000)
+    assert kept.total() <= 1000 and kept[0] > 100 and kept[101] > 100 and kept[100] == 50
+
+
+def test_the_recording_is_held_while_pprof_run_is_behind(shell):
+    source = """
+        import os, signal, time, torch
+        x = torch.ones(1)
+        os.kill(os.getppid(), signal.SIGSTOP)
+        for _ in range(380_000):
+            x.neg()
+        os.kill(os.getppid(), signal.SIGCONT)
+        time.sleep(3)
+        x.cos()
+    """
+    run = shell.profile(source, "--spool-limit=16", "--max-events=1000")
+    assert "fell behind" in run.notices and run.calls()["aten::cos"] == 1
+
+
+def test_a_thread_for_each_request_takes_few_lanes(shell):
+    source = """
+        import pickle, os, threading, torch
+        for _ in range(3000):
+            thread = threading.Thread(target=torch.ones(1).neg)
+            thread.start(), thread.join()
+        assert pickle.loads(pickle.dumps(os._exit)) is os._exit
+    """
+    run = shell.profile(source)
+    assert run.calls()["aten::neg"] == 3000
+    assert len({event["tid"] for event in run.events}) < 400 and "on the lanes of ended ones" in run.notices

@@ -1,0 +1,177 @@
+import csv
+import io
+import json
+import re
+
+import pytest
+from rich.cells import cell_len
+
+from pprof_run.exporters.terminal.short_names import short_kernel_name, shorten_apart
+from support.commands import assert_one_message, complete_events
+from support.made_up import call, event, export, kernel, launch, op, scope, summary_of
+from support.shared import load_in_perfetto
+
+AWKWARD = [
+    'a"b',
+    "back\\slash",
+    "two\nlines",
+    "[bold]x[/bold]",
+    "\x1b[31mred",
+    "训练",
+    "=1+1",
+    ":smile:",
+    "100%s",
+]
+
+
+def awkward_trace(trace_of):
+    return trace_of(*(scope(name, 10 * at, 10 * at + 5) for at, name in enumerate(AWKWARD)))
+
+
+def test_names_are_text_in_the_table(trace_of):
+    table = export("table", awkward_trace(trace_of), by="scope")
+    for shown in (
+        'a"b',
+        "back\\slash",
+        "two\\nlines",
+        "[bold]x[/bold]",
+        "\\x1b[31mred",
+        "训练",
+        "=1+1",
+        ":smile:",
+    ):
+        assert shown in table
+    assert "\x1b" not in table
+    assert {cell_len(line) for line in table.partition("Scopes")[2].splitlines()[1:]} == {80}
+
+
+def test_names_are_text_in_the_csv(trace_of):
+    rows = csv.DictReader(io.StringIO(export("csv", awkward_trace(trace_of), by="scope")))
+    changed = {"=1+1": "'=1+1", "\x1b[31mred": "\\x1b[31mred"}
+    assert {row["name"] for row in rows} == {changed.get(name, name) for name in AWKWARD}
+
+
+def test_names_are_exact_in_the_trace(trace_of):
+    events = json.loads(export("chrome", awkward_trace(trace_of)))["traceEvents"]
+    assert [event["name"] for event in events if event["ph"] == "X"] == AWKWARD
+
+
+def test_the_csv_has_the_jsons_columns_and_leaves_uncollected_cells_empty(trace_of):
+    assert export("csv", trace_of(op("a", 0, 2))).splitlines() == [
+        "name,calls,total_ns,self_ns,device_total_ns,device_self_ns,backend",
+        "a,1,2000,2000,,,",
+    ]
+
+
+def test_rows_can_be_chosen_and_only_the_table_is_cut_short(trace_of):
+    path = trace_of(*(op(f"op{at}", 100 * at, 100 * at + at) for at in range(40)), op("op3", 9000, 9001))
+    assert len(export("csv", path).splitlines()) == 41
+    assert "Ops (12 of 40)" in export("table", path)
+    chosen = summary_of(path, sort="calls", top=2, filter=re.compile("3$"))["ops"]
+    assert [row["name"] for row in chosen] == ["op3", "op33"]
+
+
+def test_overlapping_events_all_show_in_perfetto(tmp_path, trace_of):
+    chain = [kernel("k", 8 * at, 8 * at + 10, at) for at in range(50)]
+    crossing = [scope("s", 0, 10), op("a", 5, 20), event("python_function", "f.py(1): f", 2, 12)]
+    graph = [call("cudaGraphLaunch", 6, 7, 99), kernel("n", 900, 901, 99), kernel("n", 902, 903, 99)]
+    text = export("chrome", trace_of(*chain, *crossing, *graph, launch(8, 8, 3)))
+    (tmp_path / "out.json").write_text(text)
+    assert summary_of(tmp_path / "out.json") == summary_of(tmp_path / "trace.json")
+    events = complete_events(tmp_path / "out.json")
+    assert len({event["tid"] for event in events if (event["cat"], event["name"]) == ("kernel", "k")}) == 3
+    marks = sum(event["cat"] == "critical_path" for event in events)
+    assert load_in_perfetto(tmp_path / "out.json") == {"slices": 57 + marks, "flows": 3, "problems": {}}
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        (
+            "void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<c10::Half>, "
+            "std::array<char*, 1ul> >(int, at::native::FillFunctor<c10::Half>, std::array<char*, 1ul>)",
+            "vectorized_elementwise_kernel<FillFunctor>",
+        ),
+        (
+            "std::enable_if<(((8)>(0)))&&vllm::_typeConvert<c10::BFloat16>::exists, void>::type "
+            "vllm::fused_add_rms_norm_kernel<c10::BFloat16, 8>(c10::BFloat16*, long, float)",
+            "fused_add_rms_norm_kernel<BFloat16, 8>",
+        ),
+        (
+            "ncclKernel_AllReduce_RING_LL_Sum_float(ncclDevComm*, unsigned long)",
+            "ncclKernel_AllReduce_RING_LL_Sum_float",
+        ),
+        (
+            "_ZN7cutlass6device14gemm_universalINS_4half_tELi128ELi64ELi32EEEvT_",
+            "cutlass::device::gemm_universal",
+        ),
+    ],
+)
+def test_a_long_kernel_name_stays_recognisable(name, short):
+    assert short_kernel_name(name, 50) == short
+
+
+def test_names_that_differ_only_in_the_middle_stay_apart():
+    names = [
+        f"Cijk_Alik_Bljk_BBS_BH_Bias_UserArgs_MT{tile}_{'SN_LDSB1_' * 9}WG64" for tile in ("256x128", "64x16")
+    ]
+    first, second = shorten_apart(names, short_kernel_name, 50)
+    assert first.startswith("Cijk_Alik") and "MT256x128" in first and "MT64x16" in second
+    assert max(len(first), len(second)) <= 50
+
+
+@pytest.fixture
+def plug_ins(shell):
+    """Installed by pip, as a user's would be."""
+    shell.write(
+        "package/pyproject.toml",
+        """
+        [build-system]
+        requires = ["hatchling"]
+        build-backend = "hatchling.build"
+        [project]
+        name = "op-names"
+        version = "1"
+        [project.entry-points."pprof_run.exporters"]
+        names = "op_names:Names"
+        broken = "op_names:Broken"
+        shapeless = "op_names:NOT_ONE"
+        """,
+    )
+    shell.write(
+        "package/op_names/__init__.py",
+        """
+        NOT_ONE = 5
+
+        class Names:
+            extension = ".names"
+
+            def write(self, report, file):
+                file.write(" ".join(sorted(row.name for row in report.summary.ops)).encode())
+
+        class Broken(Names):
+            def write(self, report, file):
+                file.write(b"half")
+                raise ValueError("no ink")
+        """,
+    )
+    done = shell.run(
+        "python", "-m", "pip", "install", "--no-build-isolation", "--no-deps", "--target=site", "./package"
+    )
+    assert done.returncode == 0, done.stderr
+    shell.environment["PYTHONPATH"] = str(shell.folder / "site")
+
+
+def test_a_plug_in_serves_both_commands_and_its_faults_cost_nothing(shell, plug_ins):
+    shell.profile("import torch; torch.empty(1)", "--export=names")
+    assert (shell.folder / "trace.names").read_text() == "aten::empty"
+    assert shell.run("pprof-summary", "trace.json", "--export=names=-").stdout == "aten::empty"
+
+    done = shell.run("pprof-summary", "trace.json", "--export=broken", "--export=csv")
+    assert done.returncode == 1
+    assert "the broken exporter failed (ValueError: no ink)" in done.stderr
+    assert (shell.folder / "trace.names").read_text() == "aten::empty"
+    assert (shell.folder / "trace.csv").exists()
+
+    assert_one_message(shell.run("pprof-summary", "trace.json", "--export=shapeless"), 2, "`extension`")
+    assert_one_message(shell.run("pprof-summary", "trace.json", "--export=nope"), 2, "csv", "names")
