@@ -19,6 +19,8 @@ class Process:
     peak_rss_bytes: int | None = None
     is_program: bool = True  # False for devices and the profiler's own tracks
     original_pid: int | None = None  # where `pid` is a stand-in, because two processes had the same one
+    device_name: str | None = None
+    uuid: str | None = None  # of a GPU, as NVML spells it
 
     @property
     def real_pid(self) -> int:
@@ -68,5 +70,6 @@ class Run:
     holes: list[tuple[int, int]] = field(default_factory=list)
     is_trimmed: bool = False
     has_window_gaps: bool = False
+    keeps_spool: bool = False  # part of it could not be read, so it is not removed
     in_flight: list[InFlight] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
