@@ -31,7 +31,15 @@ CLOCK_MARKER = "pprof_run::clock_marker"
 HELPER_CALL, MODEL_CALL, OPTIMIZER_STEP, STEP_CALL, PROFILER_STEP = range(5)
 COMPILED = 1  # a step's flag
 
-RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+# Innermost launcher first, as each inherits the variables of those around it: torchrun, mpirun, Slurm.
+RANK_VARIABLES = (
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "SLURM_PROCID",
+)
 
 
 def home() -> str:
