@@ -1,12 +1,14 @@
 """The `pprof-diff` command."""
 
-import contextlib
+import functools
 import math
 import sys
 from pathlib import Path
 
 import click
 
+from pprof_run.cli.options import Command
+from pprof_run.cli.outputs import Output, write_output
 from pprof_run.cli.terminal import exit_on_error, progress, say
 from pprof_run.cli.tuning import tune_for_columns
 
@@ -20,7 +22,7 @@ def _percent(text: str) -> float:
     return value
 
 
-@click.command("pprof-diff", context_settings={"help_option_names": ["-h", "--help"]})
+@click.command("pprof-diff", cls=Command)
 @click.argument("before", type=_TRACE)
 @click.argument("after", type=_TRACE)
 @click.option(
@@ -60,8 +62,8 @@ def main(
     with exit_on_error(), progress("Reading the traces"):
         sides = [Side(*summarize_files([path], [None, STEADY])) for path in (before, after)]
     comparison = compare(sides[0], sides[1], by)
-    with contextlib.suppress(BrokenPipeError), open(1, "wb", closefd=False) as output:
-        write_comparison(comparison, format_name, top, output)
+    write = functools.partial(write_comparison, comparison, format_name, top)
+    is_written = write_output(Output(format_name, None), write)
     for notice in comparison.notices if format_name == "csv" else ():
         say(notice)
     if fail_above is not None and not (comparison.before.time_ns and comparison.after.time_ns):
@@ -70,3 +72,4 @@ def main(
     if fail_above is not None and (change := comparison.change_percent or 0) > fail_above:
         say(f"{change:.1f}% slower, which is above the limit of {fail_above:g}%.")
         sys.exit(_TRIPPED)
+    sys.exit(0 if is_written else 1)

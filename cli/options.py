@@ -1,8 +1,29 @@
-"""The value of `--steps`."""
+"""What the commands share in parsing their options."""
 
+import contextlib
+import io
 import re
+from typing import Any
 
 import click
+
+from pprof_run.cli.outputs import Output, write_output
+
+
+class Command(click.Command):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.context_settings["help_option_names"] = ["-h", "--help"]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`--help` and `--version` are outputs like any other, which may fail."""
+        try:
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                return super().parse_args(ctx, args)
+        except click.exceptions.Exit:
+            if not write_output(Output("help", None), lambda file: file.write(printed.getvalue().encode())):
+                ctx.exit(1)
+            raise
 
 
 class StepRange(click.ParamType):  # type: ignore[type-arg]

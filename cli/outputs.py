@@ -3,20 +3,25 @@
 import contextlib
 import os
 import re
+import shutil
+import stat
+import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from pprof_run.cli.terminal import progress, say
+from pprof_run.cli.terminal import bytes_to, progress, say
 from pprof_run.collectors.agent.layout import RANK_VARIABLES
 from pprof_run.exporters.registry import find_exporter
+from pprof_run.model.compression import COMPRESSED_SUFFIXES
 from pprof_run.model.errors import UnwritableOutput, WrongCall
 
 if TYPE_CHECKING:
     from pprof_run.exporters.report import Report
 
-_TRACE_SUFFIX = re.compile(r"(\.json)?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
+_TRACE_SUFFIX = re.compile(rf"(\.json)?({'|'.join(map(re.escape, COMPRESSED_SUFFIXES))})?$", re.IGNORECASE)
 
 
 class Output(NamedTuple):
@@ -60,23 +65,32 @@ def check_outputs(outputs: Sequence[Output], inputs: Iterable[Path]) -> None:
         writers[real] = exporter
         if path:
             _check_writable(path)
+        elif sys.stdout is None:
+            raise UnwritableOutput("cannot write to standard output: it is closed.")
 
 
 def write_outputs(report: "Report", outputs: Sequence[Output]) -> list[Output]:
-    """One output's failure is reported, and does not stop the others. Returns those that were written."""
-    written = []
-    for output in outputs:
-        try:
-            with _opened(output.path) as file:
-                find_exporter(output.exporter).write(report, file)
-            written.append(output)
-        except BrokenPipeError:
-            written.append(output)  # as with `| head`: the reader has all that it wants
-        except OSError as error:
-            say(f"cannot write {output.path or 'to standard output'}: {error.strerror or error}.")
-        except Exception as error:  # a plug-in may raise anything
-            say(f"the {output.exporter} exporter failed ({type(error).__name__}: {error}).")
-    return written
+    """One output's failure does not stop the others. Returns those that were written."""
+    return [each for each in outputs if write_output(each, partial(_export, each.exporter, report))]
+
+
+def _export(exporter: str, report: "Report", file: BinaryIO) -> None:
+    find_exporter(exporter).write(report, file)
+
+
+def write_output(output: Output, write: Callable[[BinaryIO], object]) -> bool:
+    """Returns whether it was written, and says why not."""
+    try:
+        with _opened(output.path) as file:
+            write(file)
+        return True
+    except BrokenPipeError:
+        return True  # as with `| head`: the reader has all that it wants
+    except OSError as error:
+        say(f"cannot write {output.path or 'to standard output'}: {error.strerror or error}.")
+    except Exception as error:  # a plug-in may raise anything
+        say(f"the {output.exporter} exporter failed ({type(error).__name__}: {error}).")
+    return False
 
 
 def _is_stream(path: Path) -> bool:
@@ -108,8 +122,7 @@ def _backup_of(path: Path) -> Path:
 @contextlib.contextmanager
 def _opened(path: Path | None) -> Iterator[BinaryIO]:
     if path is None or _is_stream(path):
-        # A file object of its own: bytes that a closed pipe refused would make Python complain at exit.
-        with open(path, "ab") if path else open(1, "wb", closefd=False) as stream:
+        with open(path, "ab") if path else bytes_to(sys.stdout) as stream:
             yield stream
         return
     from xopen import xopen
@@ -123,5 +136,20 @@ def _opened(path: Path | None) -> Iterator[BinaryIO]:
         with xopen(draft, "wb", threads=0) as file:
             yield file
         if real.exists():
+            _copy_access(real, draft)
             real.replace(_backup_of(real))
         draft.replace(real)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """The owner, group, mode and access list, as far as this user and this file system allow."""
+    before = old.stat()
+    for owner in (-1, before.st_uid):
+        with contextlib.suppress(OSError):
+            os.chown(new, owner, before.st_gid)
+    with contextlib.suppress(OSError):
+        shutil.copystat(old, new)
+        if new.stat().st_gid != before.st_gid:  # what one group might do is not granted to another
+            new.chmod(before.st_mode & ~stat.S_IRWXG | (before.st_mode & stat.S_IRWXO) << 3)
+    with contextlib.suppress(OSError):
+        os.utime(new)

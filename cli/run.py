@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from pprof_run.cli.delivery import deliver
-from pprof_run.cli.options import StepRange
+from pprof_run.cli.delivery import NEEDED_MODULES, deliver
+from pprof_run.cli.options import Command, StepRange
 from pprof_run.cli.outputs import Output, check_outputs, output_path, parse_exports
 from pprof_run.cli.terminal import exit_on_error, progress, say
 from pprof_run.cli.tuning import tune_for_columns
@@ -23,14 +23,14 @@ from pprof_run.collectors.launcher.settings import (
     make_settings,
 )
 from pprof_run.collectors.launcher.switchboard import Windows
-from pprof_run.collectors.launcher.target import Target, resolve_target
+from pprof_run.collectors.launcher.target import Target, could_name_a_backend, resolve_target
 from pprof_run.folding.follower import Follower
 from pprof_run.model.errors import PprofRunError
 
 _SECONDS = click.FloatRange(min=0, max=10**9)
 
 
-class _RunCommand(click.Command):
+class _RunCommand(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Takes `-mpytest` as Python does."""
         try:
@@ -42,11 +42,7 @@ class _RunCommand(click.Command):
         return super().parse_args(ctx, [*args[:at], "-m", args[at][2:], *args[at + 1 :]])
 
 
-@click.command(
-    "pprof-run",
-    cls=_RunCommand,
-    context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]},
-)
+@click.command("pprof-run", cls=_RunCommand, context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="SCRIPT.py|-m MODULE|COMMAND [ARGS]...", nargs=-1, type=click.UNPROCESSED)
 @click.option("-m", "is_module", is_flag=True, help="The target is a module, as with python -m.")
 @click.option(
@@ -166,7 +162,7 @@ def main(
     """
     with exit_on_error():
         target = resolve_target(words, is_module, python)
-        settings = make_settings(collector, scopes, activities, emit, target.may_register_backend)
+        settings = make_settings(collector, scopes, activities, emit, could_name_a_backend)
         settings = settings.with_detail(shapes, stacks, omit_stacks, memory)
         settings = settings.with_device_collector(device_collector)
         settings = settings._replace(max_events=max_events, spool_limit_bytes=spool_limit << 20)
@@ -179,7 +175,7 @@ def main(
         try:
             if (collector == "native" and settings.ops) or device_collector == "cupti":
                 _require_recorder(target, spool)
-            follower = Follower(spool)
+            follower = Follower(spool, NEEDED_MODULES)
 
             def follow() -> None:
                 tune_for_columns()
@@ -189,7 +185,7 @@ def main(
         except (PprofRunError, KeyboardInterrupt):
             shutil.rmtree(spool, ignore_errors=True)
             raise
-    succeeded = deliver(spool, follower, outputs, quiet)
+    succeeded = deliver(spool, follower, outputs, quiet, needs_cupti=device_collector == "cupti")
     gc.freeze()  # or the interpreter would walk every object on its way out
     signals.end_like(status or (0 if succeeded else 1))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from pprof_run.cli.options import StepRange
+from pprof_run.cli.options import Command, StepRange
 from pprof_run.cli.outputs import Output, check_outputs, parse_exports, write_outputs
 from pprof_run.cli.terminal import exit_on_error, progress, say
 from pprof_run.cli.tuning import tune_for_columns
@@ -24,7 +24,7 @@ def _regex(context: click.Context, parameter: click.Parameter, text: str | None)
         raise click.BadParameter(f"{text!r} is not a regular expression ({error}).") from error
 
 
-@click.command("pprof-summary", context_settings={"help_option_names": ["-h", "--help"]})
+@click.command("pprof-summary", cls=Command)
 @click.argument(
     "traces",
     metavar="TRACE...",

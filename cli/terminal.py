@@ -1,8 +1,11 @@
-"""How both commands speak: messages, progress and failures, all on standard error."""
+"""How the commands speak: messages, progress and failures, all on standard error."""
 
 import contextlib
+import errno
+import os
 import sys
 from collections.abc import Iterator
+from typing import BinaryIO, TextIO
 
 import click
 
@@ -10,11 +13,18 @@ from pprof_run.model.errors import PprofRunError
 from pprof_run.model.text import printable
 
 
+def bytes_to(stream: TextIO | None) -> BinaryIO:
+    """A file object of its own: bytes that a standard stream refused would make Python fail at exit."""
+    if stream is None:  # it was closed from the start, and its number may be another file's by now
+        raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+    return open(stream.fileno(), "wb", closefd=False)
+
+
 def say(text: str) -> None:
     program = click.get_current_context().command.name
     # A terminal that has gone away must not change the exit status.
-    with contextlib.suppress(OSError):
-        click.echo(f"{program}: {printable(text)}", err=True)
+    with contextlib.suppress(OSError), bytes_to(sys.stderr) as file:
+        file.write(f"{program}: {printable(text)}\n".encode())
 
 
 @contextlib.contextmanager

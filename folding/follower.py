@@ -2,6 +2,7 @@
 
 import importlib
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,12 +11,12 @@ if TYPE_CHECKING:
     from pprof_run.model.trace import Trace
 
 _IDLE_S = 0.2
-_NEEDED_LATER = ("xopen", "pprof_run.exporters.timeline.chrome", "pprof_run.exporters.terminal.table")
 
 
 class Follower:
-    def __init__(self, spool: Path) -> None:
-        self._spool = spool
+    def __init__(self, spool: Path, needed_later: Sequence[str] = ()) -> None:
+        """`needed_later` are modules to import meanwhile."""
+        self._spool, self._needed_later = spool, needed_later
         self._fold: Fold | None = None
         self._is_over = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -34,7 +35,7 @@ class Follower:
         try:
             from pprof_run.folding.fold import Fold
 
-            for module in _NEEDED_LATER:
+            for module in self._needed_later:
                 importlib.import_module(module)
             self._fold = Fold(self._spool)
             while not self._is_over.wait(0 if self._fold.advance() else _IDLE_S):

@@ -3,11 +3,11 @@
 from collections.abc import Container, Sequence
 from pathlib import Path
 
+from pprof_run.model.compression import COMPRESSED_SUFFIXES
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.model.text import count_of
 from pprof_run.readers.spool.run import is_spool
 
-COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 _TRACE_ENDINGS = tuple(kind + packed for kind in (".json", ".trace") for packed in ("", *COMPRESSED_SUFFIXES))
 
 

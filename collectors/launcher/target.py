@@ -1,15 +1,17 @@
 """Works out the command to run from a script, a module or a command line."""
 
 import os
-import re
 import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pprof_run.collectors.launcher.settings import ACTIVITIES
 from pprof_run.model.errors import WrongCall
 
+_ALIKE = 0.75  # cdua is this much like cuda, and npu less like cpu
+_MEANT_FOR_CUDA = ("gpu", "gpus", "nvidia", "rocm", "hip")
 _FIND_PACKAGE = """\
 import importlib.util, os, sys
 spec = importlib.util.find_spec(sys.argv[1])
@@ -31,16 +33,16 @@ class Target(NamedTuple):
         )
         return os.fsdecode(probe.stdout.rpartition(b"\n")[2]) or None
 
-    def may_register_backend(self, name: str) -> bool:
-        """A backend's name is known only once the program runs, but a typo should be caught before that."""
-        if not name.isidentifier():
-            return False
-        quoted = re.compile(rf"""["']{name}["':]""".encode())
-        if self.script and self.script.is_file() and quoted.search(self.script.read_bytes()):
-            return True
-        return (
-            self._replace(python=self.python or _python_on_path()).find_package(f"torch_{name}") is not None
-        )
+
+def could_name_a_backend(name: str) -> bool:
+    """A backend's name is known only once the program runs, and a notice says if it never appeared.
+
+    So only what is plainly a slip for a built-in activity is refused beforehand.
+    """
+    import difflib
+
+    is_slip = difflib.get_close_matches(name, ACTIVITIES, cutoff=_ALIKE) or name in _MEANT_FOR_CUDA
+    return name.isidentifier() and not is_slip and sorted(name) not in map(sorted, ACTIVITIES)
 
 
 def resolve_target(words: Sequence[str], is_module: bool, python: str | None) -> Target:
@@ -68,14 +70,10 @@ def resolve_target(words: Sequence[str], is_module: bool, python: str | None) ->
     return Target(list(words), None, scripts[0] if scripts else None)
 
 
-def _python_on_path() -> str | None:
-    return next(filter(shutil.which, ("python", "python3")), None)
-
-
 def _choose_python(asked: str | None) -> str:
     if asked is not None and not shutil.which(asked):
         raise WrongCall(f"--python {asked}: no such program.")
-    python = asked or _python_on_path()
+    python = asked or next(filter(shutil.which, ("python", "python3")), None)
     if python is None:
         raise WrongCall("there is no python or python3 on PATH. Name one with --python.")
     return python

@@ -20,13 +20,14 @@ _GAP = "  "
 
 @contextlib.contextmanager
 def screen(file: BinaryIO) -> Iterator[Console]:
-    text = io.TextIOWrapper(file, "utf-8")
-    try:
-        console = Console(file=text, markup=False, emoji=False, highlight=False)
-        console.width = min(console.width, _WIDEST) if file.isatty() else _WIDTH
-        yield console
-    finally:
-        text.detach()
+    # Not straight to the file: on a broken pipe, rich would end the process.
+    text = io.StringIO()
+    console = Console(
+        file=text, force_terminal=file.isatty() or None, markup=False, emoji=False, highlight=False
+    )
+    console.width = min(console.width, _WIDEST) if file.isatty() else _WIDTH
+    yield console
+    file.write(text.getvalue().encode())
 
 
 def labelled(console: Console, entries: Sequence[tuple[str, str]], style: str) -> list[Text]:
