@@ -1,4 +1,4 @@
-"""build.py SITE_PACKAGES FOLDER: builds the stand-in's libraries against the NVIDIA wheels of a CUDA torch."""
+"""build.py SITE_PACKAGES FOLDER: builds the stand-in against the NVIDIA wheels of a CUDA torch."""
 
 import re
 import subprocess
@@ -9,7 +9,10 @@ from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent
 CORE = "libstand_in.so"
-CUDA_ERROR_NOT_SUPPORTED, CUPTI_ERROR_NOT_SUPPORTED, NVML_ERROR_NOT_SUPPORTED = 801, 27, 3
+SUCCESS, CUDA_NOT_SUPPORTED, CUPTI_NOT_SUPPORTED, NVML_NOT_SUPPORTED = 0, 801, 27, 3
+
+# Calls that may as well do nothing. NCCL's version and error texts are left to the real library.
+HARMLESS = r"__cuda\w+|cudaProfiler\w+|cublas\w+|nccl(?!GetVersion|GetErrorString)\w+"
 
 STUB_MACRO = r"""
 #include <stdio.h>
@@ -26,8 +29,7 @@ STUB_MACRO = r"""
 class Library:
     name: str
     sources: list[str]
-    stubs: set[str]  # weak, so that the sources win
-    stub_result: int = 0
+    stubs: dict[str, int]  # what each returns; they are weak, so the sources win
     versioned: str = ""  # the symbols that torch asks for by version
     needs_core: bool = True
 
@@ -37,8 +39,8 @@ def symbols(which, *libraries):
     return {line.split()[-1].partition("@")[0] for line in listing.splitlines() if " " in line}
 
 
-def matching(pattern, names):
-    return {name for name in names if re.fullmatch(pattern, name)}
+def stubs_for(pattern, names, result):
+    return {name: result for name in names if re.fullmatch(pattern, name)}
 
 
 def enumerators(header, prefix):
@@ -71,35 +73,20 @@ class Build:
         imported = symbols("undefined", *self.site_packages.glob("torch/lib/*.so"))
         exported = symbols("defined", self.cuda / "lib/libcudart.so.13", self.cuda / "lib/libcupti.so.13")
         nvml = re.findall(r'FunctionPointer\("(\w+)"', (self.site_packages / "pynvml.py").read_text())
-        taken_over = matching(r"(cublas|nccl)[A-Z]\w+", imported) - {"ncclGetVersion", "ncclGetErrorString"}
+        known = imported | exported | {*self.driver_calls.values(), *nvml}
+        runtime_stubs = stubs_for(r"cuda[A-Z]\w+", known, CUDA_NOT_SUPPORTED) | stubs_for(
+            HARMLESS, known, SUCCESS
+        )
+        cupti_stubs = stubs_for(r"cupti\w+", known, CUPTI_NOT_SUPPORTED)
+        driver_stubs = stubs_for(r"cu(?!File)[A-Z]\w+", known, CUDA_NOT_SUPPORTED)
+        nvml_stubs = stubs_for(r"nvml\w+", known, NVML_NOT_SUPPORTED)
+        runtime_sources = ["api/runtime_*.cpp", "api/cublas.cpp", "api/nccl.cpp"]
         return [
-            Library(CORE, ["machine/*.cpp", "tracing/*.cpp"], set(), needs_core=False),
-            Library(
-                "libcudart.so.13",
-                ["api/runtime_*.cpp", "api/cublas.cpp", "api/nccl.cpp"],
-                matching(r"_*cuda\w+", exported) | taken_over,
-                versioned="cuda*; __cuda*",
-            ),
-            Library(
-                "libcupti.so.13",
-                ["api/cupti_*.cpp"],
-                matching(r"cupti\w+", exported | imported),
-                CUPTI_ERROR_NOT_SUPPORTED,
-                versioned="cupti*",
-            ),
-            Library(
-                "libcuda.so.1",
-                ["api/driver.cpp"],
-                matching(r"cu(?!File)[A-Z]\w+", imported | set(self.driver_calls.values())),
-                CUDA_ERROR_NOT_SUPPORTED,
-            ),
-            Library(
-                "libnvidia-ml.so.1",
-                ["api/nvml.cpp"],
-                {*nvml, "nvmlDeviceGetComputeRunningProcesses"},
-                NVML_ERROR_NOT_SUPPORTED,
-                needs_core=False,
-            ),
+            Library(CORE, ["machine/*.cpp", "tracing/*.cpp"], {}, needs_core=False),
+            Library("libcudart.so.13", runtime_sources, runtime_stubs, versioned="cuda*; __cuda*"),
+            Library("libcupti.so.13", ["api/cupti_*.cpp"], cupti_stubs, versioned="cupti*"),
+            Library("libcuda.so.1", ["api/driver.cpp"], driver_stubs),
+            Library("libnvidia-ml.so.1", ["api/nvml.cpp"], nvml_stubs, needs_core=False),
         ]
 
     def run_compiler(self, *arguments):
@@ -109,7 +96,7 @@ class Build:
         """As one unit, since NVIDIA's headers and the standard ones take most of the time."""
         paths = sorted(path for pattern in library.sources for path in SOURCES.glob(pattern))
         (self.folder / f"{library.name}.cpp").write_text("".join(f'#include "{path}"\n' for path in paths))
-        stubs = "".join(f"STUB({name}, {library.stub_result})\n" for name in sorted(library.stubs))
+        stubs = "".join(f"STUB({name}, {result})\n" for name, result in sorted(library.stubs.items()))
         (self.folder / f"{library.name}.stubs.c").write_text(STUB_MACRO + stubs)
         self.run_compiler("-c", "-x", "c", f"{library.name}.stubs.c")
         self.run_compiler(

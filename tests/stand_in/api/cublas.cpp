@@ -12,15 +12,19 @@ struct BlasHandle {
   cudaStream_t stream = nullptr;
 };
 
-Function single_gemm{"sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_tilesize64x64x8_stage3_warpsize1x4x1_ffma_execute_kernel__5x_cublas"};
-Function double_gemm{"sm90_xmma_gemm_f64f64_f64f64_f64_nn_n_tilesize64x64x16_stage3_warpsize2x2x1_execute_kernel__5x_cublas"};
+Function single_gemm{
+    "sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_tilesize64x64x8_stage3_warpsize1x4x1_ffma_execute_kernel__5x_"
+    "cublas"};
+Function double_gemm{
+    "sm90_xmma_gemm_f64f64_f64f64_f64_nn_n_tilesize64x64x16_stage3_warpsize2x2x1_execute_kernel__5x_cublas"};
 Function mixed_gemm{"nvjet_tst_128x64_64x8_1x2_h_bz_NNT"};
 Function fused_gemm{"nvjet_tst_128x64_64x8_1x2_h_bz_bias_TNT"};
 Function matrix_vector{"_Z13gemv2T_kernelIiffLi128ELi16EEvPKT0_PT1_T_"};
 Function dot_product{"_Z10dot_kernelIfLi128ELi0EEvPKT_S2_PS0_"};
 
 int launch_product(Function& function, cudaStream_t stream) {
-  const CUresult result = DRIVER_CALL(cuLaunchKernel, launch(function, {132}, {256}, 0, nullptr, stream_of(stream)));
+  const CUresult result =
+      DRIVER_CALL(cuLaunchKernel, launch(function, {132}, {256}, 0, nullptr, stream_of(stream)));
   return result == CUDA_SUCCESS ? kBlasSuccess : kBlasExecutionFailed;
 }
 
@@ -61,8 +65,8 @@ int cublasLtMatmulAlgoGetHeuristic(void*, void*, void*, void*, void*, void*, voi
   return kBlasSuccess;
 }
 
-int cublasLtMatmul(void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*,
-                   size_t, cudaStream_t stream) {
+int cublasLtMatmul(void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*,
+                   void*, size_t, cudaStream_t stream) {
   return launch_product(fused_gemm, stream);
 }
 }

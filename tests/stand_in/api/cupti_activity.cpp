@@ -21,13 +21,17 @@ void note_event_timestamps() {
 
 // Switching a whole kind overrides what was set for single calls.
 CUptiResult switch_kind(CUpti_ActivityKind kind, bool on) {
-  if (kind <= CUPTI_ACTIVITY_KIND_INVALID || kind >= CUPTI_ACTIVITY_KIND_COUNT) return CUPTI_ERROR_INVALID_KIND;
-  const bool clashes = (kind == CUPTI_ACTIVITY_KIND_KERNEL && settings.kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL]) ||
-                       (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && settings.kinds[CUPTI_ACTIVITY_KIND_KERNEL]);
+  if (kind <= CUPTI_ACTIVITY_KIND_INVALID || kind >= CUPTI_ACTIVITY_KIND_COUNT)
+    return CUPTI_ERROR_INVALID_KIND;
+  const bool clashes =
+      (kind == CUPTI_ACTIVITY_KIND_KERNEL && settings.kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL]) ||
+      (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && settings.kinds[CUPTI_ACTIVITY_KIND_KERNEL]);
   if (on && clashes) return CUPTI_ERROR_NOT_COMPATIBLE;
   settings.kinds[kind] = on;
-  if (kind == CUPTI_ACTIVITY_KIND_RUNTIME) std::fill_n(settings.runtime_calls, std::size(settings.runtime_calls), on);
-  if (kind == CUPTI_ACTIVITY_KIND_DRIVER) std::fill_n(settings.driver_calls, std::size(settings.driver_calls), on);
+  if (kind == CUPTI_ACTIVITY_KIND_RUNTIME)
+    std::fill_n(settings.runtime_calls, std::size(settings.runtime_calls), on);
+  if (kind == CUPTI_ACTIVITY_KIND_DRIVER)
+    std::fill_n(settings.driver_calls, std::size(settings.driver_calls), on);
   if (kind == CUPTI_ACTIVITY_KIND_CUDA_EVENT) note_event_timestamps();
   return CUPTI_SUCCESS;
 }
@@ -47,7 +51,8 @@ size_t attribute_size(CUpti_ActivityAttribute attribute) {
 }
 
 CUptiResult check_attribute(CUpti_ActivityAttribute attribute, const size_t* size, const void* value) {
-  if (!size || !value || size_t(attribute) >= std::size(settings.attributes)) return CUPTI_ERROR_INVALID_PARAMETER;
+  if (!size || !value || size_t(attribute) >= std::size(settings.attributes))
+    return CUPTI_ERROR_INVALID_PARAMETER;
   return *size < attribute_size(attribute) ? CUPTI_ERROR_PARAMETER_SIZE_NOT_SUFFICIENT : CUPTI_SUCCESS;
 }
 

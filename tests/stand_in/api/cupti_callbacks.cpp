@@ -26,7 +26,8 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc ca
 
 CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* user_data,
                               CUpti_SubscriberParams*) {
-  return refuses(__func__) ? CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED : cuptiSubscribe(handle, callback, user_data);
+  return refuses(__func__) ? CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
+                           : cuptiSubscribe(handle, callback, user_data);
 }
 
 // The subscriber is never freed, as another thread may be inside its callback.
@@ -41,7 +42,8 @@ CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle handle, CUpt
                                 CUpti_CallbackId id) {
   MAY_REFUSE(domain);
   Subscriber* listener = subscriber_of(handle);
-  if (!listener || domain >= CUPTI_CB_DOMAIN_SIZE || id >= Subscriber::kMostIds) return CUPTI_ERROR_INVALID_PARAMETER;
+  if (!listener || domain >= CUPTI_CB_DOMAIN_SIZE || id >= Subscriber::kMostIds)
+    return CUPTI_ERROR_INVALID_PARAMETER;
   listener->enabled[domain][id] = on;
   return CUPTI_SUCCESS;
 }

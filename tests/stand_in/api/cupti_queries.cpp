@@ -30,7 +30,9 @@ CUptiResult cuptiGetResultString(CUptiResult result, const char** name) {
   return known ? answer(name, kResultNames[result]) : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
-CUptiResult cuptiGetErrorMessage(CUptiResult result, const char** message) { return cuptiGetResultString(result, message); }
+CUptiResult cuptiGetErrorMessage(CUptiResult result, const char** message) {
+  return cuptiGetResultString(result, message);
+}
 
 CUptiResult cuptiGetTimestamp(uint64_t* stamp) {
   MAY_REFUSE();

@@ -32,7 +32,9 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetCount(int* count) { return DRIVER_CALL(cuDeviceGetCount, require_started_driver(), *count = device_count()); }
+CUresult cuDeviceGetCount(int* count) {
+  return DRIVER_CALL(cuDeviceGetCount, require_started_driver(), *count = device_count());
+}
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return DRIVER_CALL(cuDeviceGet, require_started_driver(), hardware_of(ordinal), *device = ordinal);
@@ -47,7 +49,8 @@ CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  return DRIVER_CALL(cuDeviceGetAttribute, require_started_driver(), *value = attribute_of(device, cudaDeviceAttr(attribute)));
+  return DRIVER_CALL(cuDeviceGetAttribute, require_started_driver(),
+                     *value = attribute_of(device, cudaDeviceAttr(attribute)));
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
@@ -60,11 +63,13 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* activ
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  return DRIVER_CALL(cuDevicePrimaryCtxRetain, *context = reinterpret_cast<CUcontext>(&primary_context(device)));
+  return DRIVER_CALL(cuDevicePrimaryCtxRetain,
+                     *context = reinterpret_cast<CUcontext>(&primary_context(device)));
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
-  return DRIVER_CALL(cuCtxGetCurrent, require_started_driver(), *context = reinterpret_cast<CUcontext>(bound_context()));
+  return DRIVER_CALL(cuCtxGetCurrent, require_started_driver(),
+                     *context = reinterpret_cast<CUcontext>(bound_context()));
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
@@ -80,25 +85,31 @@ CUresult cuCtxGetDevice(CUdevice* device) {
 
 CUresult cuCtxSynchronize() { return DRIVER_CALL(cuCtxSynchronize, synchronize(current_context())); }
 
-CUresult cuStreamSynchronize(CUstream stream) { return DRIVER_CALL(cuStreamSynchronize, synchronize(stream_of(stream))); }
-
-CUresult cuModuleLoadData(CUmodule* module, const void*) { return DRIVER_CALL(cuModuleLoadData, *module = compile_module()); }
-
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
-  return DRIVER_CALL(cuModuleGetFunction, *function = reinterpret_cast<CUfunction>(new Function{strdup(name)}));
+CUresult cuStreamSynchronize(CUstream stream) {
+  return DRIVER_CALL(cuStreamSynchronize, synchronize(stream_of(stream)));
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** arguments,
-                        void**) {
+CUresult cuModuleLoadData(CUmodule* module, const void*) {
+  return DRIVER_CALL(cuModuleLoadData, *module = compile_module());
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
+  return DRIVER_CALL(cuModuleGetFunction,
+                     *function = reinterpret_cast<CUfunction>(new Function{strdup(name)}));
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** arguments, void**) {
   const dim3 grid(grid_x, grid_y, grid_z), block(block_x, block_y, block_z);
-  return DRIVER_CALL(cuLaunchKernel, launch(function_of(function), grid, block, shared_bytes, arguments, stream_of(stream)));
+  return DRIVER_CALL(cuLaunchKernel,
+                     launch(function_of(function), grid, block, shared_bytes, arguments, stream_of(stream)));
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void**) {
   const dim3 grid(config->gridDimX, config->gridDimY, config->gridDimZ);
   const dim3 block(config->blockDimX, config->blockDimY, config->blockDimZ);
-  return DRIVER_CALL(cuLaunchKernelEx, launch(function_of(function), grid, block, config->sharedMemBytes, arguments,
-                                              stream_of(config->hStream)));
+  return DRIVER_CALL(cuLaunchKernelEx, launch(function_of(function), grid, block, config->sharedMemBytes,
+                                              arguments, stream_of(config->hStream)));
 }
 }

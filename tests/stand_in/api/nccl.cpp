@@ -21,8 +21,9 @@ struct ElementType {
 };
 
 // By ncclDataType_t. NCCL sums signed integers with its unsigned kernels.
-constexpr ElementType kElementTypes[] = {{"u8", 1},  {"u8", 1},  {"u32", 4}, {"u32", 4},  {"u64", 8},    {"u64", 8},
-                                         {"f16", 2}, {"f32", 4}, {"f64", 8}, {"bf16", 2}, {"f8e4m3", 1}, {"f8e5m2", 1}};
+constexpr ElementType kElementTypes[] = {{"u8", 1},  {"u8", 1},   {"u32", 4},    {"u32", 4},
+                                         {"u64", 8}, {"u64", 8},  {"f16", 2},    {"f32", 4},
+                                         {"f64", 8}, {"bf16", 2}, {"f8e4m3", 1}, {"f8e5m2", 1}};
 
 struct UniqueId {
   char bytes[128];
@@ -34,14 +35,15 @@ Function& collective_kernel(const std::string& variant) {
   Function& function = (*kernels)[variant];
   if (!function.name) {
     const std::string name = "ncclDevKernel_" + variant;
-    function.name = strdup(("_Z" + std::to_string(name.size()) + name + "24ncclDevKernelArgsStorageILm4096EE").c_str());
+    function.name =
+        strdup(("_Z" + std::to_string(name.size()) + name + "24ncclDevKernelArgsStorageILm4096EE").c_str());
   }
   return function;
 }
 
 int launch_collective(const std::string& variant, cudaStream_t stream) {
-  const CUresult result =
-      DRIVER_CALL(cuLaunchKernelEx, launch(collective_kernel(variant), {16}, {544}, 0, nullptr, stream_of(stream)));
+  const CUresult result = DRIVER_CALL(
+      cuLaunchKernelEx, launch(collective_kernel(variant), {16}, {544}, 0, nullptr, stream_of(stream)));
   return result == CUDA_SUCCESS ? kNcclSuccess : kNcclCudaError;
 }
 
@@ -69,11 +71,14 @@ int ncclGetUniqueId(UniqueId* id) {
 
 int ncclCommInitRank(Communicator** made, int size, UniqueId, int rank) { return create(made, size, rank); }
 
-int ncclCommInitRankConfig(Communicator** made, int size, UniqueId, int rank) { return create(made, size, rank); }
+int ncclCommInitRankConfig(Communicator** made, int size, UniqueId, int rank) {
+  return create(made, size, rank);
+}
 
 int ncclCommInitRankScalable(Communicator** made, int size, int rank) { return create(made, size, rank); }
 
-// The new group's size is not known without talking to the others, so it is taken to be the smallest possible.
+// The new group's size is not known without talking to the others, so it is taken to be the smallest
+// possible.
 int ncclCommSplit(Communicator*, int, int rank, Communicator** made) { return create(made, rank + 1, rank); }
 
 int ncclCommCount(Communicator* communicator, int* size) {
@@ -88,18 +93,20 @@ int ncclCommUserRank(Communicator* communicator, int* rank) {
 
 int ncclCommGetAsyncError(Communicator*, int* error) { return *error = kNcclSuccess; }
 
-int ncclAllReduce(const void* source, void* target, size_t count, int type, int, Communicator*, cudaStream_t stream) {
+int ncclAllReduce(const void* source, void* target, size_t count, int type, int, Communicator*,
+                  cudaStream_t stream) {
   pass_on(source, target, count, type);
   return launch_collective(summing("AllReduce", type), stream);
 }
 
-int ncclReduce(const void* source, void* target, size_t count, int type, int, int, Communicator*, cudaStream_t stream) {
+int ncclReduce(const void* source, void* target, size_t count, int type, int, int, Communicator*,
+               cudaStream_t stream) {
   pass_on(source, target, count, type);
   return launch_collective(summing("Reduce", type), stream);
 }
 
-int ncclReduceScatter(const char* source, void* target, size_t count, int type, int, Communicator* communicator,
-                      cudaStream_t stream) {
+int ncclReduceScatter(const char* source, void* target, size_t count, int type, int,
+                      Communicator* communicator, cudaStream_t stream) {
   pass_on(source + communicator->rank * count * kElementTypes[type].bytes, target, count, type);
   return launch_collective(summing("ReduceScatter", type), stream);
 }
@@ -112,7 +119,8 @@ int ncclAllGather(const void* source, char* target, size_t count, int type, Comm
   return launch_collective("AllGather_RING_LL", stream);
 }
 
-int ncclBroadcast(const void* source, void* target, size_t count, int type, int, Communicator*, cudaStream_t stream) {
+int ncclBroadcast(const void* source, void* target, size_t count, int type, int, Communicator*,
+                  cudaStream_t stream) {
   pass_on(source, target, count, type);
   return launch_collective("Broadcast_RING_LL", stream);
 }
@@ -131,5 +139,7 @@ int ncclSend(const void*, size_t, int, int, Communicator*, cudaStream_t stream) 
   return launch_collective("SendRecv", stream);
 }
 
-int ncclRecv(void*, size_t, int, int, Communicator*, cudaStream_t stream) { return launch_collective("SendRecv", stream); }
+int ncclRecv(void*, size_t, int, int, Communicator*, cudaStream_t stream) {
+  return launch_collective("SendRecv", stream);
+}
 }

@@ -43,9 +43,12 @@ struct PciInfo {
   char bus_id[32];
 };
 
-struct ProcessInfo {
+struct ProcessInfoV1 {
   unsigned pid;
   uint64_t memory_bytes;
+};
+
+struct ProcessInfo : ProcessInfoV1 {
   unsigned gpu_instance, compute_instance;
 };
 
@@ -71,7 +74,7 @@ class Device {
     std::vector<ProcessInfo> found;
     for (const Board::Seat& seat : Board::shared().seats) {
       const uint64_t bytes = seat.loads[index].memory_bytes;
-      if (bytes && seat.taken()) found.push_back({unsigned(seat.pid), bytes, UINT32_MAX, UINT32_MAX});
+      if (bytes && seat.taken()) found.push_back({{unsigned(seat.pid), bytes}, UINT32_MAX, UINT32_MAX});
     }
     return found;
   }
@@ -145,6 +148,16 @@ Result find_device(Device** device, Result if_missing, Matches matches) {
   return if_missing;
 }
 
+template <class Info>
+Result list_processes(const Device* device, unsigned* count, Info* target) {
+  std::vector<ProcessInfo> found;
+  if (const Result error = query(device, [&] { found = device->processes(); })) return error;
+  const bool fits = found.size() <= *count;
+  *count = found.size();
+  if (fits) std::copy(found.begin(), found.end(), target);
+  return fits ? kSuccess : kInsufficientSize;
+}
+
 }  // namespace
 
 extern "C" {
@@ -160,15 +173,25 @@ Result nvmlInit_v2() { return nvmlInitWithFlags(0); }
 
 Result nvmlInit() { return nvmlInitWithFlags(0); }
 
-Result nvmlShutdown() { return query(device_at(0), [] { initializations--; }); }
+Result nvmlShutdown() {
+  return query(device_at(0), [] { initializations--; });
+}
 
-const char* nvmlErrorString(Result result) { return result == kSuccess ? "Success" : "Error in the stand-in's NVML"; }
+const char* nvmlErrorString(Result result) {
+  return result == kSuccess ? "Success" : "Error in the stand-in's NVML";
+}
 
-Result nvmlSystemGetDriverVersion(char* text, unsigned size) { return text_query(device_at(0), text, size, "580.00.00"); }
+Result nvmlSystemGetDriverVersion(char* text, unsigned size) {
+  return text_query(device_at(0), text, size, "580.00.00");
+}
 
-Result nvmlSystemGetCudaDriverVersion_v2(int* version) { return query(device_at(0), [&] { *version = 13000; }); }
+Result nvmlSystemGetCudaDriverVersion_v2(int* version) {
+  return query(device_at(0), [&] { *version = 13000; });
+}
 
-Result nvmlDeviceGetCount_v2(unsigned* count) { return query(device_at(0), [&] { *count = kDeviceCount; }); }
+Result nvmlDeviceGetCount_v2(unsigned* count) {
+  return query(device_at(0), [&] { *count = kDeviceCount; });
+}
 
 Result nvmlDeviceGetHandleByIndex_v2(int index, Device** device) {
   return find_device(device, kInvalidArgument, [&](const Device& one) { return one.index == index; });
@@ -184,9 +207,13 @@ Result nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, Device** device) {
   return find_device(device, kNotFound, [&](const Device& one) { return one.hardware.pci_bus == int(bus); });
 }
 
-Result nvmlDeviceGetIndex(Device* device, unsigned* index) { return query(device, [&] { *index = device->index; }); }
+Result nvmlDeviceGetIndex(Device* device, unsigned* index) {
+  return query(device, [&] { *index = device->index; });
+}
 
-Result nvmlDeviceGetName(Device* device, char* text, unsigned size) { return text_query(device, text, size, kDeviceName); }
+Result nvmlDeviceGetName(Device* device, char* text, unsigned size) {
+  return text_query(device, text, size, kDeviceName);
+}
 
 Result nvmlDeviceGetUUID(Device* device, char* text, unsigned size) {
   return text_query(device, text, size, device ? device->hardware.uuid_text() : "");
@@ -240,7 +267,8 @@ Result nvmlDeviceGetPowerManagementLimit(Device* device, unsigned* milliwatts) {
 }
 
 Result nvmlDeviceGetMaxClockInfo(Device* device, unsigned clock, unsigned* mhz) {
-  return optional_query(device, [&] { *mhz = clock == kMemoryClock ? device->hardware.memory_mhz : device->hardware.sm_mhz; });
+  return optional_query(
+      device, [&] { *mhz = clock == kMemoryClock ? device->hardware.memory_mhz : device->hardware.sm_mhz; });
 }
 
 Result nvmlDeviceGetClockInfo(Device* device, unsigned clock, unsigned* mhz) {
@@ -255,19 +283,20 @@ Result nvmlDeviceGetTemperature(Device* device, unsigned, unsigned* celsius) {
 
 // An idle device gives a reason too, which is no throttling.
 Result nvmlDeviceGetCurrentClocksEventReasons(Device* device, uint64_t* reasons) {
-  return optional_query(device, [&] { *reasons = device->throttle_reasons() | (device->busy_percent() ? 0 : kIdleReason); });
+  return optional_query(
+      device, [&] { *reasons = device->throttle_reasons() | (device->busy_percent() ? 0 : kIdleReason); });
 }
 
 Result nvmlDeviceGetCurrentClocksThrottleReasons(Device* device, uint64_t* reasons) {
   return nvmlDeviceGetCurrentClocksEventReasons(device, reasons);
 }
 
+// torch asks this version when it runs out of memory.
+Result nvmlDeviceGetComputeRunningProcesses(Device* device, unsigned* count, ProcessInfoV1* target) {
+  return list_processes(device, count, target);
+}
+
 Result nvmlDeviceGetComputeRunningProcesses_v3(Device* device, unsigned* count, ProcessInfo* target) {
-  std::vector<ProcessInfo> found;
-  if (const Result error = query(device, [&] { found = device->processes(); })) return error;
-  const bool fits = found.size() <= *count;
-  *count = found.size();
-  if (fits) std::ranges::copy(found, target);
-  return fits ? kSuccess : kInsufficientSize;
+  return list_processes(device, count, target);
 }
 }

@@ -15,7 +15,9 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return RUNTIME_CALL(cudaGetDeviceCount_v3020, *count = device_count());
 }
 
-cudaError_t cudaGetDevice(int* device) { return RUNTIME_CALL(cudaGetDevice_v3020, *device = current_device()); }
+cudaError_t cudaGetDevice(int* device) {
+  return RUNTIME_CALL(cudaGetDevice_v3020, *device = current_device());
+}
 
 // Since CUDA 12, this makes the context.
 cudaError_t cudaSetDevice(int device) {
@@ -31,7 +33,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 }
 
 cudaError_t cudaDeviceGetPCIBusId(char* text, int size, int device) {
-  return RUNTIME_CALL(cudaDeviceGetPCIBusId_v4010, snprintf(text, size, "0000:%02X:00.0", hardware_of(device).pci_bus));
+  return RUNTIME_CALL(cudaDeviceGetPCIBusId_v4010,
+                      snprintf(text, size, "0000:%02X:00.0", hardware_of(device).pci_bus));
 }
 
 cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
@@ -42,9 +45,13 @@ cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned) {
   return RUNTIME_CALL(cudaDeviceEnablePeerAccess_v4000, primary_context(peer));
 }
 
-cudaError_t cudaDeviceSynchronize() { return RUNTIME_CALL(cudaDeviceSynchronize_v3020, synchronize(current_context())); }
+cudaError_t cudaDeviceSynchronize() {
+  return RUNTIME_CALL(cudaDeviceSynchronize_v3020, synchronize(current_context()));
+}
 
-cudaError_t cudaDriverGetVersion(int* version) { return RUNTIME_CALL(cudaDriverGetVersion_v3020, *version = CUDA_VERSION); }
+cudaError_t cudaDriverGetVersion(int* version) {
+  return RUNTIME_CALL(cudaDriverGetVersion_v3020, *version = CUDA_VERSION);
+}
 
 cudaError_t cudaRuntimeGetVersion(int* version) {
   return RUNTIME_CALL(cudaRuntimeGetVersion_v3020, *version = CUDART_VERSION);
@@ -79,7 +86,8 @@ const char* cudaGetErrorString(cudaError_t error) {
     case cudaErrorStreamCaptureUnsupported: return "operation not permitted when stream is capturing";
     case cudaErrorStreamCaptureInvalidated: return "operation failed due to a previous error during capture";
     case cudaErrorStreamCaptureUnmatched: return "the capture was not initiated in this stream";
-    case cudaErrorCapturedEvent: return "operation not permitted on an event last recorded in a capturing stream";
+    case cudaErrorCapturedEvent:
+      return "operation not permitted on an event last recorded in a capturing stream";
     default: return "unknown error";
   }
 }

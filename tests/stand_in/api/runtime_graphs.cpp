@@ -34,16 +34,17 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   *graph = nullptr;
-  return RUNTIME_CALL(cudaStreamEndCapture_v10000, *graph = reinterpret_cast<cudaGraph_t>(end_capture(stream_of(stream))));
+  return RUNTIME_CALL(cudaStreamEndCapture_v10000,
+                      *graph = reinterpret_cast<cudaGraph_t>(end_capture(stream_of(stream))));
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   return RUNTIME_CALL(cudaStreamIsCapturing_v10000, *status = capture_status(stream_of(stream)));
 }
 
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id,
-                                     cudaGraph_t* graph, const cudaGraphNode_t**, const cudaGraphEdgeData**,
-                                     size_t* dependency_count) {
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t* graph, const cudaGraphNode_t**,
+                                     const cudaGraphEdgeData**, size_t* dependency_count) {
   return RUNTIME_CALL(cudaStreamGetCaptureInfo_v12030, {
     *status = capture_status(stream_of(stream));
     const Capture* capture = stream_of(stream).capture;
@@ -69,7 +70,8 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
   return RUNTIME_CALL(cudaGraphInstantiate_v12000, *executable = instantiate(graph));
 }
 
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long) {
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned long long) {
   return RUNTIME_CALL(cudaGraphInstantiateWithFlags_v11040, *executable = instantiate(graph));
 }
 
@@ -77,7 +79,9 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   return RUNTIME_CALL(cudaGraphLaunch_v10000, launch_graph(graph_of(executable), stream_of(stream)));
 }
 
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return RUNTIME_CALL(cudaGraphDestroy_v10000, delete &graph_of(graph)); }
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  return RUNTIME_CALL(cudaGraphDestroy_v10000, delete &graph_of(graph));
+}
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
   return RUNTIME_CALL(cudaGraphExecDestroy_v10000, delete &graph_of(executable));

@@ -57,27 +57,29 @@ cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* host_stub) {
   return cudaSuccess;
 }
 
-cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
-                               cudaStream_t stream) {
+cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments,
+                               size_t shared_bytes, cudaStream_t stream) {
   Function& function = *reinterpret_cast<Function*>(kernel);
-  return RUNTIME_CALL(cudaLaunchKernel_v7000, launch(function, grid, block, shared_bytes, arguments, stream_of(stream)));
+  return RUNTIME_CALL(cudaLaunchKernel_v7000,
+                      launch(function, grid, block, shared_bytes, arguments, stream_of(stream)));
 }
 
-cudaError_t cudaLaunchKernel(const void* host_stub, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
-                             cudaStream_t stream) {
-  return RUNTIME_CALL(cudaLaunchKernel_v7000,
-                      launch(function_of(host_stub), grid, block, shared_bytes, arguments, stream_of(stream)));
+cudaError_t cudaLaunchKernel(const void* host_stub, dim3 grid, dim3 block, void** arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
+  return RUNTIME_CALL(cudaLaunchKernel_v7000, launch(function_of(host_stub), grid, block, shared_bytes,
+                                                     arguments, stream_of(stream)));
 }
 
 cudaError_t cudaLaunchCooperativeKernel(const void* host_stub, dim3 grid, dim3 block, void** arguments,
                                         size_t shared_bytes, cudaStream_t stream) {
-  return RUNTIME_CALL(cudaLaunchCooperativeKernel_v9000,
-                      launch(function_of(host_stub), grid, block, shared_bytes, arguments, stream_of(stream)));
+  return RUNTIME_CALL(cudaLaunchCooperativeKernel_v9000, launch(function_of(host_stub), grid, block,
+                                                                shared_bytes, arguments, stream_of(stream)));
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* host_stub, void** arguments) {
-  return RUNTIME_CALL(cudaLaunchKernelExC_v11060, launch(function_of(host_stub), config->gridDim, config->blockDim,
-                                                         config->dynamicSmemBytes, arguments, stream_of(config->stream)));
+  return RUNTIME_CALL(cudaLaunchKernelExC_v11060,
+                      launch(function_of(host_stub), config->gridDim, config->blockDim,
+                             config->dynamicSmemBytes, arguments, stream_of(config->stream)));
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
@@ -97,7 +99,8 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
   return RUNTIME_CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessor_v6050, *blocks = 2);
 }
 
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void*, int, size_t, unsigned) {
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void*, int, size_t,
+                                                                   unsigned) {
   return RUNTIME_CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags_v7000, *blocks = 2);
 }
 }

@@ -36,7 +36,9 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
     const Allocation allocation = allocation_of(address);
     const bool on_device = allocation.kind == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
     *attributes = {};
-    attributes->type = on_device ? cudaMemoryTypeDevice : allocation.context ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
+    attributes->type = on_device            ? cudaMemoryTypeDevice
+                       : allocation.context ? cudaMemoryTypeHost
+                                            : cudaMemoryTypeUnregistered;
     attributes->device = allocation.context ? allocation.context->device : cudaInvalidDeviceId;
     attributes->devicePointer = allocation.context ? const_cast<void*>(address) : nullptr;
     attributes->hostPointer = on_device ? nullptr : const_cast<void*>(address);
@@ -50,12 +52,15 @@ cudaError_t cudaMemcpy(void* target, const void* source, size_t bytes, cudaMemcp
   });
 }
 
-cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind,
+                            cudaStream_t stream) {
   return RUNTIME_CALL(cudaMemcpyAsync_v3020, submit(Copy{target, source, bytes, true}, stream_of(stream)));
 }
 
-cudaError_t cudaMemcpyPeerAsync(void* target, int, const void* source, int, size_t bytes, cudaStream_t stream) {
-  return RUNTIME_CALL(cudaMemcpyPeerAsync_v4000, submit(Copy{target, source, bytes, true}, stream_of(stream)));
+cudaError_t cudaMemcpyPeerAsync(void* target, int, const void* source, int, size_t bytes,
+                                cudaStream_t stream) {
+  return RUNTIME_CALL(cudaMemcpyPeerAsync_v4000,
+                      submit(Copy{target, source, bytes, true}, stream_of(stream)));
 }
 
 cudaError_t cudaMemset(void* target, int value, size_t bytes) {

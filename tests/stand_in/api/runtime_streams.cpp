@@ -39,7 +39,9 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int pri
   return RUNTIME_CALL(cudaStreamCreateWithPriority_v5050, *stream = create_stream(priority));
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t stream) { return RUNTIME_CALL(cudaStreamDestroy_v5050, delete &stream_of(stream)); }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  return RUNTIME_CALL(cudaStreamDestroy_v5050, delete &stream_of(stream));
+}
 
 cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
   return RUNTIME_CALL(cudaStreamGetPriority_v5050, *priority = stream_of(stream).priority);
@@ -65,7 +67,9 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
   return RUNTIME_CALL(cudaEventCreateWithFlags_v3020, *event = reinterpret_cast<cudaEvent_t>(new_event()));
 }
 
-cudaError_t cudaEventDestroy(cudaEvent_t event) { return RUNTIME_CALL(cudaEventDestroy_v3020, delete &event_of(event)); }
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  return RUNTIME_CALL(cudaEventDestroy_v3020, delete &event_of(event));
+}
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return RUNTIME_CALL(cudaEventRecord_v3020, record_event(event_of(event), stream_of(stream)));
@@ -75,13 +79,16 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
   return RUNTIME_CALL(cudaEventRecordWithFlags_v11010, record_event(event_of(event), stream_of(stream)));
 }
 
-cudaError_t cudaEventQuery(cudaEvent_t event) { return RUNTIME_CALL(cudaEventQuery_v3020, return query(event_of(event))); }
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return RUNTIME_CALL(cudaEventQuery_v3020, return query(event_of(event)));
+}
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return RUNTIME_CALL(cudaEventSynchronize_v3020, synchronize(event_of(event)));
 }
 
 cudaError_t cudaEventElapsedTime(float* elapsed, cudaEvent_t first, cudaEvent_t second) {
-  return RUNTIME_CALL(cudaEventElapsedTime_v12080, *elapsed = milliseconds_between(event_of(first), event_of(second)));
+  return RUNTIME_CALL(cudaEventElapsedTime_v12080,
+                      *elapsed = milliseconds_between(event_of(first), event_of(second)));
 }
 }

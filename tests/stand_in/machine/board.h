@@ -37,7 +37,8 @@ struct Board {
     for (const bool reuse : {false, true}) {
       for (Seat& seat : seats) {
         int previous = seat.pid;
-        if ((reuse ? seat.taken() : previous) || !seat.pid.compare_exchange_strong(previous, getpid())) continue;
+        if ((reuse ? seat.taken() : previous) || !seat.pid.compare_exchange_strong(previous, getpid()))
+          continue;
         for (Load& load : seat.loads) load.memory_bytes = load.busy_ns = load.busy_until = 0;
         return seat;
       }

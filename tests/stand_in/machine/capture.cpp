@@ -108,7 +108,8 @@ void forbid_during_capture(const Stream& stream) {
 }
 
 void forbid_during_capture(const Event& event) {
-  invalidate_captures([&](const Capture& capture) { return capture.id == event.capture_id; }, cudaErrorCapturedEvent);
+  invalidate_captures([&](const Capture& capture) { return capture.id == event.capture_id; },
+                      cudaErrorCapturedEvent);
 }
 
 }  // namespace stand_in

@@ -33,7 +33,8 @@ void* allocate(size_t bytes, CUpti_ActivityMemoryKind kind) {
   if (on_device && bytes > context.hardware.memory_bytes - context.load.memory_bytes) {
     throw Failure{cudaErrorMemoryAllocation};
   }
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* memory =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) throw Failure{cudaErrorMemoryAllocation};
   if (on_device) context.load.memory_bytes += bytes;
   remember(memory, {kind, &context, bytes});
@@ -46,11 +47,14 @@ void release(void* memory) {
   if (!memory) return;
   const Allocation allocation = forget(memory);
   wait_until(allocation.context->busy_until);  // as in CUDA, with no sync record to show for it
-  if (allocation.kind == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE) allocation.context->load.memory_bytes -= allocation.bytes;
+  if (allocation.kind == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE)
+    allocation.context->load.memory_bytes -= allocation.bytes;
   munmap(memory, allocation.bytes);
 }
 
-void pin(void* memory, size_t bytes) { remember(memory, {CUPTI_ACTIVITY_MEMORY_KIND_PINNED, &current_context(), bytes}); }
+void pin(void* memory, size_t bytes) {
+  remember(memory, {CUPTI_ACTIVITY_MEMORY_KIND_PINNED, &current_context(), bytes});
+}
 
 void unpin(void* memory) {
   start_driver();

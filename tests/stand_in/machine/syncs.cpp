@@ -73,8 +73,8 @@ void make_stream_wait(Stream& stream, const Event& event) {
     stream.context->busy_until = std::max(stream.context->busy_until, stream.busy_until);
   }
   count(Count::stream_waits);
-  report_sync({CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_WAIT_EVENT, *stream.context, &stream, &event}, began,
-              cudaSuccess);
+  report_sync({CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_WAIT_EVENT, *stream.context, &stream, &event},
+              began, cudaSuccess);
 }
 
 void synchronize(Context& context) {
@@ -86,9 +86,13 @@ void synchronize(Context& context) {
 
 void synchronize(Stream& stream) { wait_and_report(Count::stream_syncs, sync_on(stream), stream.busy_until); }
 
-void synchronize(const Event& event) { wait_and_report(Count::event_syncs, sync_on(event), event.reached_at); }
+void synchronize(const Event& event) {
+  wait_and_report(Count::event_syncs, sync_on(event), event.reached_at);
+}
 
-cudaError_t query(Stream& stream) { return query_and_report(Count::stream_queries, sync_on(stream), stream.busy_until); }
+cudaError_t query(Stream& stream) {
+  return query_and_report(Count::stream_queries, sync_on(stream), stream.busy_until);
+}
 
 cudaError_t query(const Event& event) {
   return query_and_report(Count::event_queries, sync_on(event), event.reached_at);

@@ -29,7 +29,8 @@ TruthFile* open_truth_file() {
 
 TruthFile& truth_file() {
   static std::atomic<TruthFile*> file;
-  [[maybe_unused]] static const int forgotten_on_fork = pthread_atfork(nullptr, nullptr, [] { file = nullptr; });
+  [[maybe_unused]] static const int forgotten_on_fork =
+      pthread_atfork(nullptr, nullptr, [] { file = nullptr; });
   if (!file) file = open_truth_file();  // two threads that race here map the same file
   return *file;
 }

@@ -55,8 +55,8 @@ void run(const Kernel& kernel, Stream& stream, GraphNode node) {
 void run(const Copy& copy, Stream& stream, GraphNode node) {
   memmove(copy.target, copy.source, copy.bytes);
   const Allocation from = allocation_of(copy.source), to = allocation_of(copy.target);
-  const bool within_device = from.kind == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE && to.kind == from.kind &&
-                             to.context == from.context;
+  const bool within_device =
+      from.kind == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE && to.kind == from.kind && to.context == from.context;
   const uint64_t speed = within_device ? kDeviceBytesPerNanosecond : kBusBytesPerNanosecond;
   const Placement placement = schedule(stream, kMicrosecond + copy.bytes / speed, node, Count::copies);
   report_copy(copy, from, to, placement);
@@ -66,7 +66,8 @@ void run(const Copy& copy, Stream& stream, GraphNode node) {
 
 void run(const Memset& fill, Stream& stream, GraphNode node) {
   memset(fill.target, fill.value, fill.bytes);
-  report_memset(fill, schedule(stream, kMicrosecond + fill.bytes / kDeviceBytesPerNanosecond, node, Count::memsets));
+  report_memset(
+      fill, schedule(stream, kMicrosecond + fill.bytes / kDeviceBytesPerNanosecond, node, Count::memsets));
 }
 
 void run_work(const Work& work, Stream& stream, GraphNode node) {
@@ -87,7 +88,8 @@ uint64_t duration_of(const Function& function, void** arguments) {
 
 }  // namespace
 
-void launch(Function& function, dim3 grid, dim3 block, size_t shared_bytes, void** arguments, Stream& stream) {
+void launch(Function& function, dim3 grid, dim3 block, size_t shared_bytes, void** arguments,
+            Stream& stream) {
   submit(Kernel{&function, grid, block, shared_bytes, duration_of(function, arguments)}, stream);
 }
 

@@ -25,7 +25,9 @@ struct Buffer {
   uint64_t finished_at = 0;
   bool full = false;
 
-  bool has_room(size_t needed) const { return used + needed <= size && (!most_records || records < most_records); }
+  bool has_room(size_t needed) const {
+    return used + needed <= size && (!most_records || records < most_records);
+  }
 
   void append(const void* record, uint64_t record_finished_at) {
     const size_t length = record_size(record);
@@ -44,7 +46,8 @@ struct Flush {
 
 class Buffers {
  public:
-  void register_callbacks(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete) {
+  void register_callbacks(CUpti_BuffersCallbackRequestFunc request,
+                          CUpti_BuffersCallbackCompleteFunc complete) {
     std::lock_guard lock(mutex_);
     request_ = request;
     complete_ = complete;
@@ -52,7 +55,9 @@ class Buffers {
   }
 
   void append(const void* record, uint64_t finished_at) {
-    const pthread_t owner = settings.attributes[CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER] ? pthread_self() : 0;
+    if (lost_worker_) return;
+    const pthread_t owner =
+        settings.attributes[CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER] ? pthread_self() : 0;
     std::unique_lock lock(mutex_);
     Buffer* buffer = open_[owner];
     if (!buffer || !buffer->has_room(record_size(record))) buffer = replace(owner, lock);
@@ -63,11 +68,11 @@ class Buffers {
     }
   }
 
-  // The worker does the flush, so in a forked child, which has none, it never returns (hpctoolkit#195).
+  // The worker does the flush, so in a forked child, which has none, it never returns, as in CUPTI.
   CUptiResult flush(bool forced) {
     if (!request_) return CUPTI_ERROR_INVALID_OPERATION;
     count(forced ? Count::forced_flushes : Count::flushes);
-    if (worker_process_ != getpid()) {
+    if (lost_worker_) {
       count(Count::flushes_after_fork);
       wait_until(INT64_MAX);
     }
@@ -86,13 +91,14 @@ class Buffers {
     held_.clear();
   }
 
-  // The worker may hold the lock at the moment of a fork.
-  void unlock_in_child() { new (&mutex_) std::mutex; }
+  void enter_forked_child() {
+    lost_worker_ = has_worker_;
+    new (&mutex_) std::mutex;  // the worker may have held it
+  }
 
  private:
   void start_worker() {
     has_worker_ = true;
-    worker_process_ = getpid();
     sigset_t all, before;  // the program's signals are not for this thread
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -177,13 +183,12 @@ class Buffers {
   std::list<Buffer> held_;
   std::unordered_map<pthread_t, Buffer*> open_;
   std::deque<Flush*> flushes_;
-  bool has_worker_ = false;
-  pid_t worker_process_ = 0;
+  bool has_worker_ = false, lost_worker_ = false;
 };
 
 Buffers& buffers() {
   static Buffers* the_buffers = [] {
-    pthread_atfork(nullptr, nullptr, [] { buffers().unlock_in_child(); });
+    pthread_atfork(nullptr, nullptr, [] { buffers().enter_forked_child(); });
     return new Buffers;
   }();
   return *the_buffers;
@@ -193,7 +198,8 @@ std::atomic<size_t> dropped_since_asked;
 
 }  // namespace
 
-void register_buffer_callbacks(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete) {
+void register_buffer_callbacks(CUpti_BuffersCallbackRequestFunc request,
+                               CUpti_BuffersCallbackCompleteFunc complete) {
   buffers().register_callbacks(request, complete);
 }
 

@@ -5,7 +5,8 @@
 
 namespace stand_in {
 
-void register_buffer_callbacks(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete);
+void register_buffer_callbacks(CUpti_BuffersCallbackRequestFunc request,
+                               CUpti_BuffersCallbackCompleteFunc complete);
 
 // Takes the record's space now. Until `finished_at`, it keeps its whole buffer from the client.
 void append_record(const void* record, uint64_t finished_at = 0);

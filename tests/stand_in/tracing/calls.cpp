@@ -14,12 +14,10 @@ namespace {
 std::atomic<uint32_t> last_correlation;
 thread_local uint32_t thread_correlation;
 
-// Nothing is recorded in a child that was forked after the first recorded call.
-bool in_first_process(uint32_t& pid) {
-  static bool forked;
-  static const pid_t first = (pthread_atfork(nullptr, nullptr, [] { forked = true; }), getpid());
-  pid = first;
-  return !forked;
+// A child that is forked after this keeps the parent's id, but it records nothing.
+uint32_t process_id() {
+  static const pid_t id = getpid();
+  return id;
 }
 
 void report_external_ids(uint32_t correlation) {
@@ -40,15 +38,18 @@ Call::Call(CUpti_CallbackDomain domain, CUpti_CallbackId id)
     : domain_(domain), id_(id), correlation_(++last_correlation), outer_correlation_(thread_correlation) {
   thread_correlation = correlation_;
   announce_call(domain, id, CUPTI_API_ENTER, &subscriber_data_, cudaSuccess);
-  if (!(domain == CUPTI_CB_DOMAIN_RUNTIME_API ? settings.runtime_calls[id] : settings.driver_calls[id])) return;
+  if (!(domain == CUPTI_CB_DOMAIN_RUNTIME_API ? settings.runtime_calls[id] : settings.driver_calls[id]))
+    return;
   start_ = client_now();
   report_external_ids(correlation_);
 }
 
 void Call::finish(cudaError_t result) {
-  if (uint32_t pid; start_ && in_first_process(pid)) {
-    const auto kind = domain_ == CUPTI_CB_DOMAIN_RUNTIME_API ? CUPTI_ACTIVITY_KIND_RUNTIME : CUPTI_ACTIVITY_KIND_DRIVER;
-    const CUpti_ActivityAPI record{kind, id_, start_, client_now(), pid, reported_thread_id(), correlation_, result};
+  if (start_) {
+    const auto kind =
+        domain_ == CUPTI_CB_DOMAIN_RUNTIME_API ? CUPTI_ACTIVITY_KIND_RUNTIME : CUPTI_ACTIVITY_KIND_DRIVER;
+    const CUpti_ActivityAPI record{
+        kind, id_, start_, client_now(), process_id(), reported_thread_id(), correlation_, result};
     append_record(&record);
   }
   announce_call(domain_, id_, CUPTI_API_EXIT, &subscriber_data_, result);
@@ -59,7 +60,8 @@ uint32_t current_correlation() { return thread_correlation; }
 
 uint32_t reported_thread_id() {
   thread_local const pid_t system_id = gettid();
-  return settings.thread_id_type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM ? system_id : uint32_t(pthread_self());
+  return settings.thread_id_type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM ? system_id
+                                                                         : uint32_t(pthread_self());
 }
 
 // Never freed, as torch makes calls while a thread's own objects are being destroyed.

@@ -83,8 +83,8 @@ void garble(CUpti_ActivityKernel10& kernel) {
 
 void report_kernel(const Kernel& kernel, const Placement& placement) {
   static std::atomic<int64_t> last_grid_id;
-  const auto kind =
-      settings.kinds[CUPTI_ACTIVITY_KIND_KERNEL] ? CUPTI_ACTIVITY_KIND_KERNEL : CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  const auto kind = settings.kinds[CUPTI_ACTIVITY_KIND_KERNEL] ? CUPTI_ACTIVITY_KIND_KERNEL
+                                                               : CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
   if (!settings.kinds[kind]) return;
   CUpti_ActivityKernel10 record{};
   record.kind = kind;
@@ -112,7 +112,8 @@ void report_copy(const Copy& copy, const Allocation& from, const Allocation& to,
   }
   // Kineto reads MEMCPY2 records without ever enabling that kind.
   if (!copies_wanted && !settings.kinds[CUPTI_ACTIVITY_KIND_MEMCPY2]) return;
-  auto record = copy_record<CUpti_ActivityMemcpyPtoP4>(CUPTI_ACTIVITY_KIND_MEMCPY2, direction, copy, from, to);
+  auto record =
+      copy_record<CUpti_ActivityMemcpyPtoP4>(CUPTI_ACTIVITY_KIND_MEMCPY2, direction, copy, from, to);
   record.srcDeviceId = from.context->device;
   record.srcContextId = from.context->id;
   record.dstDeviceId = to.context->device;
@@ -216,14 +217,17 @@ void stamp_device_records(uint8_t* bytes, size_t used, uint64_t time) {
   for (uint8_t* record = bytes; record < bytes + used; record += record_size(record)) {
     switch (reinterpret_cast<CUpti_Activity*>(record)->kind) {
       case CUPTI_ACTIVITY_KIND_KERNEL:
-      case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: garble(stamp<CUpti_ActivityKernel10>(record, to_client, time)); break;
+      case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+        garble(stamp<CUpti_ActivityKernel10>(record, to_client, time));
+        break;
       case CUPTI_ACTIVITY_KIND_MEMCPY: stamp<CUpti_ActivityMemcpy6>(record, to_client, time); break;
       case CUPTI_ACTIVITY_KIND_MEMCPY2: stamp<CUpti_ActivityMemcpyPtoP4>(record, to_client, time); break;
       case CUPTI_ACTIVITY_KIND_MEMSET: stamp<CUpti_ActivityMemset4>(record, to_client, time); break;
       case CUPTI_ACTIVITY_KIND_CUDA_EVENT: {
         auto* event = reinterpret_cast<CUpti_ActivityCudaEvent2*>(record);
         const uint64_t reached_at = event->deviceTimestamp;
-        event->deviceTimestamp = reached_at && reached_at <= time ? to_client(reached_at) : CUPTI_TIMESTAMP_UNKNOWN;
+        event->deviceTimestamp =
+            reached_at && reached_at <= time ? to_client(reached_at) : CUPTI_TIMESTAMP_UNKNOWN;
         break;
       }
       default: break;

@@ -4,8 +4,8 @@
 
 namespace stand_in {
 
-void announce_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, CUpti_ApiCallbackSite site, uint64_t* shared,
-                   cudaError_t result) {
+void announce_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, CUpti_ApiCallbackSite site,
+                   uint64_t* shared, cudaError_t result) {
   const Subscriber* listener = subscriber;
   if (!listener || !listener->enabled[domain][id]) return;
   Context* context = bound_context();
@@ -25,7 +25,8 @@ void announce_context(Context& context) {
   if (!listener || !listener->enabled[CUPTI_CB_DOMAIN_RESOURCE][CUPTI_CBID_RESOURCE_CONTEXT_CREATED]) return;
   CUpti_ResourceData data{};
   data.context = reinterpret_cast<CUcontext>(&context);
-  listener->callback(listener->user_data, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED, &data);
+  listener->callback(listener->user_data, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED,
+                     &data);
 }
 
 }  // namespace stand_in

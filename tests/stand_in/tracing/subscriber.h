@@ -15,8 +15,8 @@ struct Subscriber {
 
 inline std::atomic<Subscriber*> subscriber;
 
-void announce_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, CUpti_ApiCallbackSite site, uint64_t* shared,
-                   cudaError_t result);
+void announce_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, CUpti_ApiCallbackSite site,
+                   uint64_t* shared, cudaError_t result);
 void announce_context(Context& context);
 
 }  // namespace stand_in
