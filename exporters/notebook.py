@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pprof_run.analysis.tables.events import Coded, event_columns
+from pprof_run.analysis.tables.events import event_columns
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.view import BY_KEYS
+from pprof_run.model.columns import Coded
 from pprof_run.model.errors import WrongCall
 from pprof_run.model.text import count_of
 

@@ -5,9 +5,9 @@ from typing import Any, BinaryIO
 import pyarrow
 import pyarrow.parquet
 
-from pprof_run.analysis.tables.events import Coded, event_columns
+from pprof_run.analysis.tables.events import event_columns
 from pprof_run.exporters.report import Report
-from pprof_run.model.columns import NONE, intern
+from pprof_run.model.columns import NONE, Coded, intern
 
 extension = ".parquet"
 

@@ -12,6 +12,7 @@ import numpy as np
 from pprof_run.collectors.agent import layout
 from pprof_run.folding.retention import Held, Keeper
 from pprof_run.model.results.totals import Totals
+from pprof_run.readers.chrome.lifting import with_sides
 from pprof_run.readers.spool.process import Progress
 
 _STATE = "state.msgpack"
@@ -49,6 +50,9 @@ def load(spool: Path) -> Folded | None:
         return None
     folded, names = _read(folder / _STATE, tuple[Folded, list[str]])
     folded.keeper.held = [_read(folder / Path(name).name, Held) for name in names]
+    for held in folded.keeper.held:
+        if not any(held.trace.sides.filled()):  # version 1 has all that they hold among the arguments
+            held.trace = with_sides(held.trace)
     return folded
 
 

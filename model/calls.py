@@ -4,11 +4,6 @@ import functools
 import re
 from enum import IntEnum
 
-# Arguments that our traces add to a call.
-SOURCE_LINE = "Source line"
-SOURCE_CODE = "Source code"
-OP_CHAIN = "Op chain"
-
 
 class Call(IntEnum):
     OTHER = 0

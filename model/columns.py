@@ -1,7 +1,8 @@
 """Operations on columns that readers, analyses and exporters share."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -12,6 +13,14 @@ Mask = NDArray[np.bool_]
 NONE = -1  # in a column of rows or ids
 
 _Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value")
+
+
+class Coded(NamedTuple):
+    """A column of texts, as positions in a list."""
+
+    codes: Ints
+    texts: Sequence[str | None]
 
 
 def intern(values: Iterable[_Key]) -> tuple[list[_Key], Ints]:
@@ -19,6 +28,14 @@ def intern(values: Iterable[_Key]) -> tuple[list[_Key], Ints]:
     values = values if isinstance(values, list) else list(values)
     positions = {value: position for position, value in enumerate(dict.fromkeys(values))}
     return list(positions), np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
+
+
+def only_used(table: Sequence[_Value], ids: Ints) -> tuple[list[_Value], Ints]:
+    """The values that `ids` point at, and the ids among those. NONE stays NONE."""
+    is_used = np.zeros(len(table) + 1, bool)
+    is_used[ids] = True
+    new_id = np.append(np.cumsum(is_used[:-1]) - 1, NONE)
+    return list(itertools.compress(table, is_used.tolist())), new_id[ids]
 
 
 def group(*columns: Ints) -> tuple[Ints, Ints]:

@@ -1,16 +1,15 @@
 """Joins traces whose ids mean nothing to each other: ranks, processes or Kineto's windows."""
 
 import dataclasses
-import re
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from pprof_run.model.columns import NONE, Ints, intern, runs
 from pprof_run.model.run import FIRST_SPARE_ID, Lane, Process, Run, Stack
+from pprof_run.model.sides import Sides
 from pprof_run.model.trace import Events, Flows, Trace
-
-_CORRELATION_ARGUMENT = re.compile(rb'("(?:correlation|wait_on_cuda_event_record_corr_id)":\s*)(\d+)')
 
 
 def merge(traces: list[Trace], same_processes: bool = False) -> Trace:
@@ -52,11 +51,13 @@ def merge(traces: list[Trace], same_processes: bool = False) -> Trace:
         np.add.at(counts, new_lane + 1, np.bincount(trace.events.lane, minlength=len(new_lane)))
     next_row, stacks = np.cumsum(counts), dict[Stack, int]()
     flows: list[tuple[Ints, Ints, Ints]] = []
-    correlation_offset = 0
+    sides, correlation_offset = [], 0
     for new_lane in new_lanes:
         trace = traces.pop(0)
         part, (new_string, string_ids) = trace.events, np.split(string_ids, [len(trace.strings)])
-        most_correlation = int(part.correlation.max(initial=NONE))
+        most_correlation = max(
+            each.max(initial=NONE) for each in (part.correlation, trace.sides.awaited_records.values)
+        )
         new_stack = [stacks.setdefault(each, len(stacks)) for each in trace.stacks]
         part = part.replace(
             lane=new_lane[part.lane],
@@ -73,17 +74,21 @@ def merge(traces: list[Trace], same_processes: bool = False) -> Trace:
             shifts.append(next_row[lane] - stretch.start)
             next_row[lane] += stretch.stop - stretch.start
         starts = np.array([stretch.start for stretch in stretches], np.int64)
-        source, target = (
-            rows + np.array(shifts, np.int64)[starts.searchsorted(rows, "right") - 1]
-            for rows in (trace.flows.source, trace.flows.target)
+        new_rows = functools.partial(_moved, starts, np.array(shifts, np.int64))
+        flows.append(
+            (new_rows(trace.flows.source), new_rows(trace.flows.target), new_string[trace.flows.category])
         )
-        flows.append((source, target, new_string[trace.flows.category]))
-        merged.arguments.extend(
-            _shift_correlations(trace.arguments, correlation_offset * (most_correlation != NONE))
-        )
-        correlation_offset += most_correlation + 1
+        sides.append(trace.sides.moved(new_rows).with_correlations_shifted(correlation_offset))
+        merged.arguments.extend(trace.arguments)
+        correlation_offset += int(most_correlation) + 1
     joined = Flows(*map(np.concatenate, zip(*flows, strict=True)))
-    return dataclasses.replace(merged, stacks=list(stacks), flows=joined).ordered()
+    return dataclasses.replace(merged, stacks=list(stacks), flows=joined, sides=Sides.joined(sides)).ordered()
+
+
+def _moved(starts: Ints, shifts: Ints, rows: Ints) -> Ints:
+    """Each stretch of rows has its own shift."""
+    moved: Ints = rows + shifts[starts.searchsorted(rows, "right") - 1]
+    return moved
 
 
 def _shifted(ids: Ints, offset: int) -> Ints:
@@ -117,13 +122,6 @@ def _add_processes(known: dict[int, Process], added: Sequence[Process], same: bo
         known.setdefault(process.pid, process)
         new_pid[old_pid] = process.pid
     return new_pid
-
-
-def _shift_correlations(arguments: list[bytes], offset: int) -> list[bytes]:
-    if not offset or not arguments:
-        return arguments
-    joined = b"\0".join(arguments)  # JSON holds no NUL
-    return _CORRELATION_ARGUMENT.sub(lambda m: b"%b%d" % (m[1], int(m[2]) + offset), joined).split(b"\0")
 
 
 def merge_runs(parts: Sequence[Run]) -> Run:

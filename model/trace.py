@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,16 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pprof_run.model.arguments import values_of, with_sequences
-from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order
+from pprof_run.model.columns import NONE, Ints, Mask, only_used, stable_order
 from pprof_run.model.kinds import Kind, among
 from pprof_run.model.nesting import Intervals
 from pprof_run.model.results.rows import Finding
 from pprof_run.model.results.totals import Totals
 from pprof_run.model.run import Lane, Process, Run, Stack
+from pprof_run.model.sides import Sides
 from pprof_run.model.steps import CountedSteps
 from pprof_run.model.system import System
 
+SEQUENCE_BITS = 44
 _ALL = slice(None)
 _DTYPES = {
     "start": np.int64,
@@ -118,7 +117,8 @@ class Trace:
     lanes: list[Lane]
     processes: list[Process]
     run: Run = field(default_factory=Run)
-    arguments: list[bytes] = field(default_factory=list)  # JSON objects, decoded only by whoever needs them
+    arguments: list[bytes] = field(default_factory=list)  # JSON objects of those that no column holds
+    sides: Sides = field(default_factory=Sides)
     stacks: list[Stack] = field(default_factory=list)
     flows: Flows = field(default_factory=Flows)
     metadata: dict[str, Any] = field(default_factory=dict)  # the other top-level keys of a Chrome trace
@@ -130,14 +130,17 @@ class Trace:
 
     def take(self, rows: Ints) -> Trace:
         """The trace with these events only, in this order."""
-        flows = self.flows
-        if len(flows.source):
-            new_row = np.full(len(self.events), NONE)
-            new_row[rows] = np.arange(len(rows))
-            source, target = follow(new_row, flows.source), follow(new_row, flows.target)
+        flows, sides = self.flows, self.sides
+        if len(flows.source) or any(sides.filled()):
+            new_row = np.full(len(self.events), NONE, np.int32)
+            new_row[rows] = np.arange(len(rows), dtype=np.int32)
+            source, target = new_row[flows.source], new_row[flows.target]
             whole = (source != NONE) & (target != NONE)
-            flows = Flows(source[whole], target[whole], flows.category[whole])
-        return dataclasses.replace(self, events=self.events.take(rows), flows=flows)
+            flows, sides = (
+                Flows(source[whole], target[whole], flows.category[whole]),
+                sides.moved(new_row.take),
+            )
+        return dataclasses.replace(self, events=self.events.take(rows), flows=flows, sides=sides)
 
     def ordered(self) -> Trace:
         events = self.events
@@ -160,13 +163,13 @@ class Trace:
         return self.take(order)
 
     def compacted(self) -> Trace:
-        """Without the strings, arguments and stacks that no event uses."""
+        """Without the strings, arguments, records and stacks that no event uses."""
         events, count = self.events, len(self.events)
-        strings, ids = _used(
+        strings, ids = only_used(
             self.strings, np.concatenate([events.name, events.category, self.flows.category])
         )
-        arguments, argument = _used(self.arguments, events.arguments)
-        stacks, stack = _used(self.stacks, events.stack)
+        arguments, argument = only_used(self.arguments, events.arguments)
+        stacks, stack = only_used(self.stacks, events.stack)
         return dataclasses.replace(
             self,
             events=events.replace(
@@ -175,6 +178,7 @@ class Trace:
             flows=dataclasses.replace(self.flows, category=ids[2 * count :].copy()),
             strings=strings,
             arguments=arguments,
+            sides=self.sides.compacted(),
             stacks=stacks,
         )
 
@@ -195,23 +199,12 @@ class Trace:
         classes[used] = [class_of(self.strings[name]) for name in used]
         return classes[names]
 
-    def argument(self, key: str, rows: Ints) -> list[Any]:
-        """The value that each of these events has for an argument, or None."""
-        return values_of(key, self.argument_texts(rows))
-
-    def has_argument_like(self, text: bytes) -> bool:
-        batches = (self.arguments[at : at + 4096] for at in range(0, len(self.arguments), 4096))
-        return any(text in b"".join(batch) for batch in batches)
-
-    def argument_texts(self, rows: Ints) -> list[bytes]:
-        ids = self.events.arguments[rows]
-        objects = np.full(len(ids), b"{}", object)
-        objects[ids != NONE] = np.fromiter(map(self.arguments.__getitem__, ids[ids != NONE].tolist()), object)
-        texts: list[bytes] = with_sequences(objects, self.events.sequence[rows]).tolist()
-        return texts
+    def with_sides(self, **tables: Any) -> Trace:
+        return dataclasses.replace(self, sides=dataclasses.replace(self.sides, **tables))
 
     def debug_handles(self, rows: Ints) -> list[int]:
-        return [NONE if handle is None else handle for handle in self.argument("Debug handle", rows)]
+        handles: list[int] = self.sides.debug_handles.at(rows).tolist()
+        return handles
 
     @property
     def has_stacks(self) -> bool:
@@ -219,19 +212,8 @@ class Trace:
         return "stacks" in self.run.detail or bool(self.events.is_any([Kind.PYTHON_FRAME]).any())
 
     def pids(self, rows: Ints) -> Ints:
-        return self._pid_of_lanes[self.events.lane[rows]]
-
-    @functools.cached_property
-    def _pid_of_lanes(self) -> Ints:
-        return np.array([lane.pid for lane in self.lanes], np.int64)
+        return np.array([lane.pid for lane in self.lanes], np.int64)[self.events.lane[rows]]
 
     def process_of_lanes(self) -> list[Process]:
         by_pid = {process.pid: process for process in self.processes}
         return [by_pid[lane.pid] for lane in self.lanes]
-
-
-def _used(table: list[Any], ids: Ints) -> tuple[list[Any], Ints]:
-    is_used = np.zeros(len(table) + 1, bool)
-    is_used[ids] = True
-    new_id = np.append(np.cumsum(is_used[:-1]) - 1, NONE)
-    return list(itertools.compress(table, is_used.tolist())), new_id[ids]

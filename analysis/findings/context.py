@@ -9,7 +9,6 @@ from pprof_run.analysis.tables.host.waits import Waits
 from pprof_run.analysis.timeline.sources import frame_places
 from pprof_run.analysis.timeline.steps import NO_STEPS, Phase
 from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.model.calls import SOURCE_CODE, SOURCE_LINE
 from pprof_run.model.columns import NONE, Ints, Mask, distinct, runs
 from pprof_run.model.kinds import Kind
 from pprof_run.model.results.rows import Finding
@@ -124,7 +123,7 @@ class Scene:
             places = [(trace.stacks[at].where, trace.stacks[at].code) for at in stacks[-_MOST_ASKED:]]
         else:
             rows = rows[:: len(rows) // _MOST_ASKED + 1]
-            noted = zip(trace.argument(SOURCE_LINE, rows), trace.argument(SOURCE_CODE, rows), strict=True)
+            noted = ((site.where, site.code) for site in trace.sides.sites.records_at(rows) if site)
             places = [*noted, *((where, None) for where in frame_places(self.timeline, rows))]
         known = Counter(place for place in places if isinstance(place[0], str))
         commonest = known.most_common(1)

@@ -1,22 +1,16 @@
 """Every event as a row of plain columns, for a data frame."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.analysis.timeline.work import calls_behind
-from pprof_run.model.columns import NONE, Ints, follow
+from pprof_run.model.arguments import Arguments
+from pprof_run.model.columns import NONE, Coded, Ints, follow, group
 from pprof_run.model.kinds import ON_DEVICE, Kind
 from pprof_run.model.trace import Trace
-
-
-class Coded(NamedTuple):
-    """A column of texts, as positions in a list."""
-
-    codes: Ints
-    texts: list[str]
 
 
 def event_columns(timeline: Timeline) -> dict[str, NDArray[Any] | Coded]:
@@ -58,9 +52,13 @@ def event_columns(timeline: Timeline) -> dict[str, NDArray[Any] | Coded]:
 
 
 def _arguments(trace: Trace) -> Coded:
-    codes, numbered = trace.events.arguments + 1, np.flatnonzero(trace.events.sequence != NONE)
-    codes[numbered] = np.arange(len(numbered)) + len(trace.arguments) + 1
-    return Coded(codes, list(map(bytes.decode, [b"{}", *trace.arguments, *trace.argument_texts(numbered)])))
+    arguments, rows = Arguments(trace), np.arange(len(trace.events))
+    # An event with a number has a text of its own. The others share theirs.
+    variants = [
+        np.where(each.has, rows if each.key else each.values, NONE) for each in arguments.members(rows)
+    ]
+    examples, codes = group(np.zeros_like(rows), *variants)
+    return Coded(codes, list(map(bytes.decode, arguments.texts(examples))))
 
 
 def _steps(timeline: Timeline, parent: Ints, on_device: Ints) -> Ints:

@@ -8,7 +8,6 @@ import numpy as np
 from pprof_run.analysis.timeline.attribution import Attribution, attribution_of
 from pprof_run.analysis.timeline.steps import LOADER, OPTIMIZER_STEP
 from pprof_run.analysis.timeline.timeline import Timeline, once_per_timeline
-from pprof_run.model.arguments import numbers_of, values_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, group, latest_unordered
 from pprof_run.model.kinds import ALLOCATION, OUT_OF_MEMORY, Kind
 from pprof_run.model.nesting import Intervals, enclosing
@@ -53,16 +52,16 @@ def allocations_of(timeline: Timeline) -> Allocations:
         return Allocations([], rows, rows, rows, rows, rows > 0, rows, rows, rows)
     tree, attribution = timeline.tree, attribution_of(timeline)
     rows = rows[np.argsort(events.start[rows], kind="stable")]
-    texts = trace.argument_texts(rows)
-    kind, number, address, size, total = numbers_of(
-        ("Device Type", "Device Id", "Addr", "Bytes", "Total Allocated"), texts
+    sides = trace.sides
+    kind = sides.allocators.column(lambda each: each.device_type, rows).clip(min=0)
+    number = sides.allocators.column(lambda each: each.device, rows)
+    address, size, total = (
+        each.at(rows, 0) for each in (sides.addresses, sides.allocated_bytes, sides.total_allocated)
     )
     owners = trace.pids(rows), kind, number
     examples, device = group(*(np.unique(column, return_inverse=True)[1] for column in owners))
     keys = zip(*(column[examples].tolist() for column in owners), strict=True)
-    is_parameter = np.zeros(len(rows), bool)
-    if trace.run.collector:  # only our recorder marks them
-        is_parameter[:] = [each == "parameters" for each in values_of("Category", texts)]
+    is_parameter = sides.allocators.column(lambda each: each.category == "parameters", rows) > 0
     time, failed = events.start[rows], trace.classify(lambda name: name == OUT_OF_MEMORY, rows) > 0
 
     order = np.lexsort((address, device))

@@ -7,7 +7,6 @@ import numpy as np
 from pprof_run.analysis.timeline.copies import Copies
 from pprof_run.analysis.timeline.stream_waits import recorded_work
 from pprof_run.analysis.timeline.work import Work
-from pprof_run.model.arguments import as_ids
 from pprof_run.model.calls import BLOCKING, Call, call_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, look_up
 from pprof_run.model.kinds import Kind
@@ -87,8 +86,8 @@ def _awaited(trace: Trace, work: Work, rows: Ints, copy: Ints) -> tuple[Ints, Ma
 
     which = np.flatnonzero((call == Call.STREAM_SYNC) & (report != NONE))
     # From torch 2.13 on, this event has a lane of its own beside its stream's.
-    stream = as_ids(trace.argument("stream", report[which]))
-    lane = np.where(stream == NONE, reported_lane[which], work.stream_lanes(reported_lane[which], stream))
+    stream = trace.sides.syncs.column(lambda sync: sync.stream, report[which])
+    lane = np.where(stream < 0, reported_lane[which], work.stream_lanes(reported_lane[which], stream))
     settle(which, work.last_issued(lane, start[which]))
     which = np.flatnonzero((call == Call.EVENT_SYNC) & (report != NONE))
     recorded = recorded_work(trace, work, report[which])

@@ -5,7 +5,6 @@ import re
 import numpy as np
 
 from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.model.calls import SOURCE_LINE
 from pprof_run.model.columns import NONE, Ints, follow
 from pprof_run.model.frames import FRAME_NAME, Origin, origin_of
 from pprof_run.model.kinds import Kind
@@ -16,8 +15,8 @@ _MODULE = re.compile("nn.Module: ")
 
 def source_lines(timeline: Timeline, calls: Ints) -> list[str | None]:
     """`path:line` for each call."""
-    noted, framed = timeline.trace.argument(SOURCE_LINE, calls), frame_places(timeline, calls)
-    return [line if isinstance(line, str) else place for line, place in zip(noted, framed, strict=True)]
+    sites, framed = timeline.trace.sides.sites.records_at(calls), frame_places(timeline, calls)
+    return [(site and site.where) or place for site, place in zip(sites, framed, strict=True)]
 
 
 def frame_places(timeline: Timeline, rows: Ints) -> list[str | None]:

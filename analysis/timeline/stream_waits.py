@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pprof_run.analysis.timeline.work import Work, calls_behind
-from pprof_run.model.arguments import as_ids
 from pprof_run.model.columns import NONE, Ints, Mask, follow
 from pprof_run.model.kinds import Kind
 from pprof_run.model.trace import Trace
@@ -28,9 +27,9 @@ class StreamWaits(NamedTuple):
 
 
 def recorded_work(trace: Trace, work: Work, sync_events: Ints) -> Recorded:
-    stream = as_ids(trace.argument("wait_on_stream", sync_events))
-    record = as_ids(trace.argument("wait_on_cuda_event_record_corr_id", sync_events))
-    known = (stream != NONE) & (record != NONE)
+    stream = trace.sides.syncs.column(lambda sync: sync.wait_on_stream, sync_events)
+    record = trace.sides.awaited_records.at(sync_events)
+    known = (stream >= 0) & (record >= 0)
     lanes = np.where(known, work.stream_lanes(trace.events.lane[sync_events], stream), NONE)
     return Recorded(known, np.where(known, stream, NONE), work.last_before_call(lanes, record))
 

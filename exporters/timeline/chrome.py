@@ -19,7 +19,7 @@ from pprof_run.exporters.timeline.marks import DrawnSteps, marked_trace, steps_d
 from pprof_run.exporters.timeline.stacks import with_frames
 from pprof_run.exporters.timeline.tracks import assign_tracks
 from pprof_run.model import embedded
-from pprof_run.model.arguments import SEQUENCE_BITS, with_sequences
+from pprof_run.model.arguments import Arguments, Member
 from pprof_run.model.columns import NONE, Ints, group, runs, stable_order
 from pprof_run.model.kinds import STEP_CATEGORY, WORK, Kind, current_category
 from pprof_run.model.results.rows import Finding
@@ -55,7 +55,7 @@ class _Writer:
     def __init__(self, trace: Trace, steps: list[DrawnSteps]) -> None:
         self._trace, self._steps = trace, steps
         self._tracks, self._track, self._titles = assign_tracks(trace)
-        self._arguments = _texts([*trace.arguments, b""])
+        self._arguments = Arguments(trace)
         # Of two events with the same times, only their order in the file says which is the outer.
         is_tie = (trace.events.start[1:] == trace.events.start[:-1]) & (
             trace.events.end[1:] == trace.events.end[:-1]
@@ -125,22 +125,22 @@ class _Writer:
 
     def _events(self, batch: slice) -> Iterator[_Bytes]:
         events, rows = self._trace.events, np.arange(batch.start, batch.stop)
-        has_sequence = events.sequence[batch].clip(max=0)
         examples, groups = group(
             *(each[batch] for each in (events.name, events.category, self._track, events.stack)),
-            has_sequence,
             (events.kind[batch] == Kind.INSTANT).astype(np.int8),
         )
         heads = _texts(self._event_head(row) for row in rows[examples])
         # Most of a large trace is the same few ops again and again. Those go together, out of order.
-        is_common = (np.bincount(groups)[groups] >= _LEAST_TOGETHER) & (events.arguments[batch] == NONE)
-        if (is_common := is_common & ~self._is_twin[batch]).any():
-            common, own_groups = rows[is_common], groups[is_common]
-            order = stable_order(own_groups)
-            for stretch in runs(own_groups[order]):
-                together = common[order[stretch]]
-                head = heads[own_groups[order[stretch.start]]]
-                yield same_shaped(len(together), [head, *self._event_fields(together)]).data
+        members = self._arguments.members(rows)
+        alike = group(groups, *(member.variant for member in members))[1] if members else groups
+        is_common = (np.bincount(alike)[alike] >= _LEAST_TOGETHER) & ~self._is_twin[batch]
+        for member in members:
+            is_common &= ~member.has | (member.values >= 0)
+        if len(common := np.flatnonzero(is_common)):
+            common = common[stable_order(alike[common])]
+            for together in map(common.__getitem__, runs(alike[common])):
+                fields = *self._times_of(rows[together]), *_argument_fields(members, together)
+                yield same_shaped(len(together), [heads[groups[together[0]]], *fields, b"}"]).data
             rows, groups = rows[~is_common], groups[~is_common]
         is_instant = events.kind[rows] == Kind.INSTANT
         for which in (np.flatnonzero(~is_instant), np.flatnonzero(is_instant)):
@@ -148,7 +148,7 @@ class _Writer:
                 parts = [
                     heads[groups[which]].tolist(),
                     *self._times_of(rows[which]),
-                    self._endings(rows[which]),
+                    self._arguments.texts(rows[which], b',"args":{%b}}', b"}").tolist(),
                 ]
                 yield interleaved(len(which), parts)
 
@@ -173,30 +173,6 @@ class _Writer:
             if events.kind[rows[0]] == Kind.INSTANT
             else [start, b',"dur":', Number(events.durations(rows), True)]
         )
-
-    def _event_fields(self, rows: Ints) -> list[bytes | Number]:
-        """For events of one group, with no other arguments."""
-        sequence = self._trace.events.sequence[rows]
-        if sequence[0] == NONE:
-            return [*self._times_of(rows), b"}"]
-        thread, number = np.divmod(sequence, 1 << SEQUENCE_BITS)
-        return [
-            *self._times_of(rows),
-            b',"args":{"Sequence number":',
-            Number(number),
-            b',"Fwd thread id":',
-            Number(thread),
-            b"}}",
-        ]
-
-    def _endings(self, rows: Ints) -> list[bytes]:
-        events = self._trace.events
-        arguments = with_sequences(self._arguments[events.arguments[rows]], events.sequence[rows])
-        has_any = (events.arguments[rows] != NONE) | (events.sequence[rows] != NONE)
-        endings: list[bytes] = (
-            _texts([b"", b',"args":'])[has_any.astype(np.int8)] + arguments + b"}"
-        ).tolist()
-        return endings
 
     def _flows(self) -> Iterator[_Bytes]:
         events, flows = self._trace.events, self._trace.flows
@@ -225,6 +201,17 @@ class _Writer:
     def _head(self, row: int, fields: Mapping[str, object]) -> bytes:
         track = self._tracks[self._track[row]]
         return b",\n" + orjson.dumps({**fields, "pid": track.lane.pid, "tid": track.tid})[:-1] + b',"ts":'
+
+
+def _argument_fields(members: Sequence[Member], together: Ints) -> list[bytes | Number]:
+    """For events that differ only in their numbers."""
+    fields: list[bytes | Number] = []
+    for member in members:
+        if member.has[together[0]]:
+            fields.append(b"," if fields else b',"args":{')
+            number = b'"%b":' % member.key, Number(member.values[together])
+            fields += number if member.key else member.texts(together[:1])
+    return [*fields, b"}"] if fields else []
 
 
 def _texts(values: Iterator[bytes] | Sequence[bytes]) -> _Texts:

@@ -51,7 +51,9 @@ def interleaved(count: int, parts: Sequence[bytes | Number | list[bytes]]) -> by
     return b"".join(pieces)
 
 
-def _digits(number: Number) -> NDArray[Any]:
+def _digits(number: Number) -> NDArray[Any] | bytes:
+    if not number.in_thousandths and number.values.min() == number.values.max():
+        return b"%d" % number.values[0]
     rest = number.values // 1000 if number.in_thousandths else number.values
     length = len(str(int(rest.max())))
     quads = -(-length // 4)

@@ -6,7 +6,7 @@ from pprof_run.model.columns import NONE, Ints, Mask, look_up, runs
 from pprof_run.model.kinds import ON_DEVICE, Kind
 from pprof_run.model.nesting import subtree_ends
 from pprof_run.model.text import count_of
-from pprof_run.model.trace import Events, Trace
+from pprof_run.model.trace import Trace
 
 _MILLISECOND_NS, _SECOND_NS = 10**6, 10**9
 _HOUR_NS, _YEAR_NS = 3600 * _SECOND_NS, 365 * 86400 * _SECOND_NS
@@ -32,8 +32,9 @@ def paired_ends(thread: Ints, time: Ints, is_begin: Mask) -> tuple[Ints, int]:
     return end[is_begin], int(is_stray.sum())
 
 
-def without_absurd_times(events: Events, base_ns: int) -> tuple[Events, list[str]]:
+def without_absurd_times(trace: Trace, base_ns: int) -> Trace:
     """A profiler writes 0 for a time that it never got."""
+    events = trace.events
     is_backwards, start = events.end < events.start, events.start
     is_zero = start <= base_ns
     is_far = np.zeros(len(start), bool)
@@ -52,7 +53,7 @@ def without_absurd_times(events: Events, base_ns: int) -> tuple[Events, list[str
         for fault, which in counts.items()
         if which.any()
     ]
-    return (events.take(~(is_backwards | is_far)) if notices else events), notices
+    return trace.take(np.flatnonzero(~(is_backwards | is_far))).with_notices(*notices) if notices else trace
 
 
 def without_endless_work(trace: Trace) -> Trace:

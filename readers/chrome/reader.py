@@ -25,13 +25,15 @@ from pprof_run.model.kinds import (
     current_category,
 )
 from pprof_run.model.nesting import Intervals, enclosing, parents
-from pprof_run.model.run import Process, Run
-from pprof_run.model.text import count_of
+from pprof_run.model.run import Run
+from pprof_run.model.sides import Sides
+from pprof_run.model.text import count_of, listed
 from pprof_run.model.trace import Events, Flows, Trace
 from pprof_run.readers.chrome.checks import paired_ends, without_absurd_times, without_endless_work
-from pprof_run.readers.chrome.entries import ABSURD, UNSTATED, Entries, Key
+from pprof_run.readers.chrome.entries import ABSURD, COLUMNS, UNSTATED, Entries, Key
 from pprof_run.readers.chrome.file import read_document
 from pprof_run.readers.chrome.lanes import LaneTable
+from pprof_run.readers.chrome.lifting import whole_number
 
 _PHASES = ("X", "B", "E", "i", "I", "s", "f", "M")
 _LEGACY_PID = "CPU functions"
@@ -41,7 +43,7 @@ _LATEST_BASE_NS = 1 << 62
 
 
 def read_chrome(path: Path, lean: bool = False, jobs: int = 1) -> Trace:
-    """With `lean`, it has only the arguments that a summary reads. `jobs` above 1 forks."""
+    """With `lean`, it lacks the arguments that no column holds. `jobs` above 1 forks."""
     try:
         return without_endless_work(_to_trace(path, lean, jobs))
     except (msgspec.DecodeError, OverflowError) as error:
@@ -68,20 +70,25 @@ def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
         notices.append(
             f"Left out {count_of(untimed, 'event')} with a time that is no number, or out of all range."
         )
+    if entries.mistyped:
+        keys = listed([f'"{key}"' for key in sorted(entries.mistyped)])
+        notices.append(f"Set aside the values of an unexpected type that events have for {keys}.")
+    is_event &= is_timed & ((entries.duration >= 0) | (not ours))
     events, strings = _events(
-        entries, np.flatnonzero(is_event & is_timed), base_ns, lanes, len(ours.stacks) if ours else 0
+        entries, np.flatnonzero(is_event), base_ns, lanes, len(ours.stacks) if ours else 0
     )
+    sides = entries.sides.moved(np.where(is_event, np.cumsum(is_event, dtype=np.int32) - 1, NONE).take)
     flow_ends = np.flatnonzero(_having(entries, lambda key: key.ph in ("s", "f")))
-    entries = entries._replace(**{name: getattr(entries, name)[flow_ends] for name in Entries._fields[3:]})
-    events, absurd = (events, []) if ours else without_absurd_times(events, base_ns)
+    entries = entries._replace(sides=Sides(), **{name: getattr(entries, name)[flow_ends] for name in COLUMNS})
 
     trace = Trace(
-        events=events.take(events.end >= events.start) if (events.end < events.start).any() else events,
+        events=events,
         strings=strings,
         lanes=lanes.lanes,
-        processes=lanes.processes if ours else _with_backend(lanes.processes, events, strings),
-        run=ours.run if ours else _infer_run(events),
+        processes=lanes.processes,
+        run=ours.run if ours else Run(),
         arguments=entries.arguments,
+        sides=sides,
         stacks=ours.stacks if ours else [],
         steps=[each.unpacked() for each in ours.steps] if ours and ours.steps is not None else None,
         totals=ours.totals if ours else None,
@@ -89,8 +96,11 @@ def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
         systems=ours.systems if ours else [],
         metadata={key: value for key, value in metadata.items() if key not in _FILE_KEYS},
     )
-    del events
-    return _with_flows(trace.ordered(), entries, base_ns, lanes).with_notices(*notices, *absurd)
+    del events, sides
+    if not ours:
+        trace = _with_inferred_run(without_absurd_times(trace, base_ns))
+    trace = trace.ordered()
+    return _with_flows(trace, entries, base_ns, lanes).with_notices(*notices)
 
 
 def _having(entries: Entries, test: Callable[[Key], bool]) -> Mask:
@@ -152,17 +162,17 @@ def _embedded(path: Path, metadata: dict[str, Any]) -> embedded.Embedded | None:
 
 
 def _base_ns(metadata: dict[str, Any]) -> int:
-    """jq and JavaScript write it back as a float."""
-    base: int | float = msgspec.convert(metadata.get("baseTimeNanoseconds") or 0, int | float, strict=False)
-    if not 0 <= base < _LATEST_BASE_NS:
-        raise msgspec.ValidationError(f"its baseTimeNanoseconds, {base}, is no time")
-    return int(base)
+    given = metadata.get("baseTimeNanoseconds") or 0
+    # As a float it is too large to be exact, which only moves the whole trace a little.
+    base = whole_number(int(given) if isinstance(given, float) else given)
+    if base is None or not 0 <= base < _LATEST_BASE_NS:
+        raise msgspec.ValidationError(f"its baseTimeNanoseconds, {given}, is no time")
+    return base
 
 
 def _rank(metadata: dict[str, Any]) -> int | None:
-    rank = msgspec.convert(metadata.get("distributedInfo") or {}, dict[str, Any]).get("rank")
-    digits = re.fullmatch(r"(\d{1,9})(\.0)?", str(rank), re.ASCII)
-    return int(digits[1]) if digits else None
+    rank = whole_number(msgspec.convert(metadata.get("distributedInfo") or {}, dict[str, Any]).get("rank"))
+    return rank if rank is not None and 0 <= rank < 2**31 else None
 
 
 def _events(
@@ -187,18 +197,17 @@ def _events(
     return events, strings
 
 
-def _with_backend(processes: list[Process], events: Events, strings: list[str]) -> list[Process]:
-    """The category of the runtime calls names it, if they all agree."""
+def _with_inferred_run(trace: Trace) -> Trace:
+    """The category of the runtime calls names the backend, if they all agree."""
+    events = trace.events
     categories = np.unique(events.category[events.kind == Kind.RUNTIME_CALL])
-    names = {current_category(strings[at], Kind.RUNTIME_CALL).rpartition("_")[0] for at in categories}
+    names = {current_category(trace.strings[at], Kind.RUNTIME_CALL).rpartition("_")[0] for at in categories}
     backend = names.pop() if len(names) == 1 else None
-    return [p if p.device is None else dataclasses.replace(p, backend=backend) for p in processes]
-
-
-def _infer_run(events: Events) -> Run:
-    has_ops = bool(events.is_any(HOST_RANGES).any())
-    has_devices = bool(events.is_any((Kind.RUNTIME_CALL, *ON_DEVICE)).any())
-    return Run(ops_collected=has_ops, devices_collected=has_devices)
+    processes = [p if p.device is None else dataclasses.replace(p, backend=backend) for p in trace.processes]
+    return dataclasses.replace(trace, processes=processes).with_run(
+        ops_collected=bool(events.is_any(HOST_RANGES).any()),
+        devices_collected=bool(events.is_any((Kind.RUNTIME_CALL, *ON_DEVICE)).any()),
+    )
 
 
 def _with_flows(trace: Trace, ends: Entries, base_ns: int, lanes: LaneTable) -> Trace:

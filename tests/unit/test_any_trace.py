@@ -4,8 +4,10 @@ import codecs
 import gzip
 import json
 
+import numpy as np
 import pytest
 
+from pprof_run.model.arguments import Arguments
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.readers.chrome import file as chrome_file
 from pprof_run.readers.chrome import workers as chrome_workers
@@ -64,7 +66,8 @@ def test_workers_read_what_one_process_reads(trace_of, monkeypatch):
     monkeypatch.setattr(chrome_file, "BLOCK_BYTES", 3000)
     monkeypatch.setattr(chrome_workers, "_SLOT_BYTES", 3100)
     together = read_chrome(path, jobs=2)
-    assert together.argument_texts(slice(None)) == alone.argument_texts(slice(None))
+    rows = np.arange(len(EVENTS))
+    assert Arguments(together).texts(rows).tolist() == Arguments(alone).texts(rows).tolist()
     assert (together.events.start == alone.events.start).all() and len(alone.events) == len(EVENTS)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from pprof_run.analysis.findings.context import Scene
 from pprof_run.analysis.findings.rules.device_idle import idle_caused, times
-from pprof_run.model.arguments import as_ids
 from pprof_run.model.columns import NONE, Ints, is_in
 from pprof_run.model.kinds import PAGEABLE_COPY
 from pprof_run.model.results.rows import Finding
@@ -23,7 +22,7 @@ def _copies_in(scene: Scene) -> Ints:
     """Positions among the copies."""
     copies, work = scene.timeline.copies, scene.timeline.work
     rows = work.rows[copies.items]
-    is_large = as_ids(scene.trace.argument("bytes", rows)) > _LARGEST_VALUE_BYTES
+    is_large = scene.trace.sides.copied_bytes.at(rows) > _LARGEST_VALUE_BYTES
     is_transfer = scene.trace.is_named(_TO_DEVICE, rows) | (scene.trace.is_named(_TO_HOST, rows) & is_large)
     return np.flatnonzero(
         (copies.blocking | copies.holds_host) & is_transfer & is_in(copies.items, scene.items)
@@ -49,8 +48,8 @@ def find(scene: Scene) -> Iterator[Finding]:
     cost_ns = min(held_ns, scene.per_step(int(lost_ns)))
     if not (scene.matters(held_ns, _LEAST_HELD_SHARE) and scene.matters(cost_ns, _LEAST_SHARE)):
         return
-    sizes, lengths = as_ids(scene.trace.argument("bytes", rows)), scene.events.durations(rows) + 1
-    size = f" ({size_text(scene.per_step(sizes))})" if (sizes != NONE).all() else ""
+    sizes, lengths = scene.trace.sides.copied_bytes.at(rows), scene.events.durations(rows) + 1
+    size = f" ({size_text(scene.per_step(sizes))})" if (sizes >= 0).all() else ""
     is_pageable, is_upload = (
         2 * lengths[scene.trace.is_named(pattern, rows)].sum() >= lengths.sum()
         for pattern in (PAGEABLE_COPY, _TO_DEVICE)

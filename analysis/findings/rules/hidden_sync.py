@@ -8,7 +8,6 @@ from pprof_run.analysis.findings.context import Scene
 from pprof_run.analysis.findings.rules import blocking_copy
 from pprof_run.analysis.findings.rules.device_idle import idle_caused, times
 from pprof_run.analysis.timeline.sources import source_lines
-from pprof_run.model.calls import OP_CHAIN
 from pprof_run.model.columns import NONE, group, intern, sum_by
 from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import duration_text
@@ -68,9 +67,10 @@ def find(scene: Scene) -> Iterator[Finding]:
         cost_ns, own = scene.per_step(costs[at]), rows[groups == at]
         if calls[at] < least_calls or not scene.matters(cost_ns, _LEAST_SHARE_OF_ONE):
             continue
-        (chain,) = scene.trace.argument(OP_CHAIN, own[:1])
+        (site,) = scene.trace.sides.sites.records_at(own[:1])
         name = op[examples[at]]
-        what = str(chain[0]) if chain else scene.name(own[0]) if name == NONE else scene.trace.strings[name]
+        recorded = scene.name(own[0]) if name == NONE else scene.trace.strings[name]
+        what = site.ops[0] if site and site.ops else recorded
         message = (
             f"{what} waits for the device {times(calls[at] / len(scene.start))} {scene.each}, for "
             f"{duration_text(scene.per_step(events.durations(own)))}. The device then stands idle for "

@@ -6,7 +6,6 @@ import numpy as np
 
 from pprof_run.analysis.timeline.copies import Copies
 from pprof_run.analysis.timeline.work import Work
-from pprof_run.model.arguments import as_ids
 from pprof_run.model.calls import Call, call_of
 from pprof_run.model.columns import NONE, Ints, follow, group, intern, sum_by
 from pprof_run.model.results.rows import CopyRow
@@ -21,7 +20,7 @@ def copy_rows(trace: Trace, work: Work, copies: Copies) -> list[CopyRow]:
     routes, route = intern([_route(trace.strings[at]) for at in names])
     blocking = np.where(copies.call == NONE, NONE, copies.blocking)
     examples, groups = group(route[name], blocking)
-    size = as_ids(trace.argument("bytes", rows))
+    size = trace.sides.copied_bytes.at(rows).clip(min=NONE)
     # A graph's launch is not the cost of the copies among its nodes, and a call counts once.
     is_own = trace.classify(lambda text: call_of(text) != Call.LAUNCH, copies.call.clip(min=0)) > 0
     counted = np.zeros(len(rows), bool)

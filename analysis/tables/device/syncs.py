@@ -8,7 +8,6 @@ from pprof_run.analysis.timeline.sources import source_lines
 from pprof_run.analysis.timeline.stream_waits import UNRESOLVED
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.analysis.timeline.work import LONGEST_LAUNCH_DELAY_NS, Work
-from pprof_run.model.calls import OP_CHAIN, SOURCE_CODE
 from pprof_run.model.columns import (
     NONE,
     Ints,
@@ -23,6 +22,7 @@ from pprof_run.model.columns import (
 )
 from pprof_run.model.kinds import Kind
 from pprof_run.model.results.rows import CHAIN_JOINT, SyncRow
+from pprof_run.model.sides import Site
 from pprof_run.model.trace import Trace
 
 
@@ -31,10 +31,10 @@ def sync_rows(timeline: Timeline) -> list[SyncRow]:
     calls, events = blocking.rows, trace.events
     node = tree.around(calls)
     # Where `--scopes` kept ops out of the trace, the recorder noted them on the call.
-    noted_chains = trace.argument(OP_CHAIN, calls)
+    sites = [site or Site() for site in trace.sides.sites.records_at(calls)]
     recorded_ops = np.array([*trace.strings, None], object)[tree.names(tree.outermost_op(node))]
     ops, op = intern(
-        [str(chain[0]) if chain else name for chain, name in zip(noted_chains, recorded_ops, strict=True)]
+        [site.ops[0] if site.ops else name for site, name in zip(sites, recorded_ops, strict=True)]
     )
     places, place = intern(source_lines(timeline, calls))
     examples, groups = group(events.name[calls], op, place)
@@ -43,7 +43,6 @@ def sync_rows(timeline: Timeline) -> list[SyncRow]:
     steady, steps_taken = _in_steady_steps(timeline, calls, groups, count)
     unresolved = np.bincount(groups[blocking.unresolved], minlength=count) > 0
     awaited = _most_awaited(timeline, groups, count)
-    codes = trace.argument(SOURCE_CODE, calls[examples])
     totals = [
         sum_by(groups, values, count).tolist()
         for values in (np.ones_like(blocked), blocked, blocking.idle_ns)
@@ -55,7 +54,7 @@ def sync_rows(timeline: Timeline) -> list[SyncRow]:
 
     rows = []
     for at, example in enumerate(examples):
-        chain = noted_chains[example] or [trace.strings[name] for name in tree.ops_around(int(node[example]))]
+        chain = sites[example].ops or [trace.strings[name] for name in tree.ops_around(int(node[example]))]
         steps = int(steps_taken[at])
         rows.append(
             SyncRow(
@@ -65,8 +64,8 @@ def sync_rows(timeline: Timeline) -> list[SyncRow]:
                 calls=totals[0][at],
                 blocked_ns=totals[1][at],
                 idle_after_ns=totals[2][at],
-                code=codes[at],
-                chain=CHAIN_JOINT.join(map(str, chain)) or None,
+                code=sites[example].code,
+                chain=CHAIN_JOINT.join(chain) or None,
                 waited_for=trace.strings[awaited[at]]
                 if awaited[at] != NONE
                 else UNRESOLVED

@@ -8,7 +8,6 @@ import numpy as np
 from pprof_run.analysis.timeline.attribution import Attribution
 from pprof_run.analysis.timeline.steps import PROFILER_STEP
 from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import NONE, Ints, Mask, group, intern, sum_by
 from pprof_run.model.results.rows import KernelRow, RangeRow, ScopeRow, ThreadRow
 
@@ -95,14 +94,9 @@ def backend_rows(ops: Sequence[RangeRow]) -> list[KernelRow]:
 
 
 def _backends(timeline: Timeline) -> tuple[list[str | None], Ints]:
-    if not timeline.trace.has_argument_like(b'"Backend"'):
-        return [None], np.zeros(len(timeline.tree.rows), np.int32)
-    arguments = timeline.trace.arguments
-    having = [at for at, text in enumerate(arguments) if b'"Backend"' in text]
-    names, name = intern([None, *map(str, values_of("Backend", [arguments[at] for at in having]))])
-    of_arguments = np.zeros(len(arguments) + 1, np.int32)
-    of_arguments[having] = name[1:]
-    return names, of_arguments[timeline.events.arguments[timeline.tree.rows]]
+    backends = timeline.trace.sides.backends
+    names, name = intern([*(each.name for each in backends.records), None])
+    return names, name[backends.at(timeline.tree.rows)]
 
 
 def _autograd_times(timeline: Timeline) -> Ints:

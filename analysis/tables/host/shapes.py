@@ -6,23 +6,20 @@ import numpy as np
 
 from pprof_run.analysis.tables.host.flops import flops_of
 from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.model.arguments import texts_of
-from pprof_run.model.columns import NONE, group, intern, sum_by
+from pprof_run.model.columns import NONE, group, sum_by
 from pprof_run.model.results.rows import ShapeRow
 
 
 def shape_rows(timeline: Timeline) -> list[ShapeRow] | None:
     """None if no shapes were recorded."""
     trace = timeline.trace
-    if not trace.has_argument_like(b'"Input '):
+    if not len(shapes := trace.sides.shapes):
         return [] if "shapes" in trace.run.detail else None
     tree = timeline.tree
-    nodes = np.flatnonzero(tree.is_op & ~timeline.compiling & (trace.events.arguments[tree.rows] != NONE))
-    positions, position = np.unique(trace.events.arguments[tree.rows[nodes]], return_inverse=True)
-    objects = list(map(trace.arguments.__getitem__, positions.tolist()))
-    inputs, given = intern(texts_of(("Input Dims", "Input dims", "Input type", "Concrete Inputs"), objects))
+    given = shapes.at(tree.rows)
+    nodes = np.flatnonzero(tree.is_op & ~timeline.compiling & (given != NONE))
     name = trace.events.name[tree.rows[nodes]]
-    examples, groups = group(name, given[position])
+    examples, groups = group(name, given[nodes])
     duration = timeline.durations_without(timeline.compiling)
     device = tree.with_descendants(timeline.device_self_ns)
     # Under a dispatch mode, an op is entered again from within itself, and works only once.
@@ -34,12 +31,10 @@ def shape_rows(timeline: Timeline) -> list[ShapeRow] | None:
     totals: dict[tuple[str, str, str], list[int]] = {}
     for example, figures in zip(examples, sums, strict=True):
         op = trace.strings[name[example]]
-        dims, old_dims, types, concrete = (
-            json.loads(text or b"null") for text in inputs[given[position[example]]]
-        )
-        if (dims := dims or old_dims) is not None:
-            key = op, json.dumps(dims), ", ".join(map(str, types or ()))
-            added = [*figures[:-1], figures[-1] * (flops_of(op, dims, concrete) or 0)]
+        inputs = shapes.records[given[nodes[example]]]
+        if (dims := inputs.dims or inputs.dims_in_2021) is not None:
+            key = op, json.dumps(dims), ", ".join(inputs.types or ())
+            added = [*figures[:-1], figures[-1] * (flops_of(op, dims, inputs.concrete) or 0)]
             totals[key] = [a + b for a, b in zip(totals.get(key, [0] * 5), added, strict=True)]
     rows = [
         ShapeRow(

@@ -2,17 +2,14 @@
 
 import numpy as np
 
-from pprof_run.model.columns import NONE, latest_unordered
+from pprof_run.model.columns import NONE, Coded, latest_unordered
 from pprof_run.model.kinds import ALLOCATION, OUT_OF_MEMORY, Kind
 from pprof_run.model.run import Lane, Process
+from pprof_run.model.side import Side
+from pprof_run.model.sides import Allocator, Sides
 from pprof_run.model.trace import Events, Trace
 from pprof_run.readers.spool.chunks import Tag
 from pprof_run.readers.spool.streams import Streams
-
-_ARGUMENTS = (
-    b'{"Device Type":%d,"Device Id":%d,"Addr":%d,"Bytes":%d,"Total Allocated":%d,"Total Reserved":%d%b}'
-)
-_MARKS = np.array([b"", b',"Category":"parameters"'], object)
 
 
 def recorded_allocations(streams: Streams, process: Process) -> Trace:
@@ -27,15 +24,7 @@ def recorded_allocations(streams: Streams, process: Process) -> Trace:
         is_parameter[at] |= (
             (where >= address[at]) & (where < address[at] + size[at]) & (when >= ticks[at])
         ).any()
-    columns = (
-        notes.value[0],
-        notes.value[1] - 1,
-        address,
-        size,
-        allocated,
-        reserved,
-        _MARKS[is_parameter.astype(np.int8)],
-    )
+    rows, category = np.arange(len(size)), Coded(is_parameter.view(np.int8), [None, "parameters"])
     tids, lane = np.unique(notes.tid, return_inverse=True)
     time = streams.clock.to_ns(ticks)
     return Trace(
@@ -47,10 +36,17 @@ def recorded_allocations(streams: Streams, process: Process) -> Trace:
             kind=Kind.INSTANT,
             name=address == 0,
             category=2,
-            arguments=np.arange(len(time)),
         ),
         strings=[ALLOCATION, OUT_OF_MEMORY, "cpu_instant_event"],
         lanes=[Lane(process.pid, tid) for tid in tids.tolist()],
         processes=[process],
-        arguments=list(map(_ARGUMENTS.__mod__, zip(*(column.tolist() for column in columns), strict=True))),
+        sides=Sides(
+            allocators=Side.of_columns(
+                Allocator, rows, device_type=notes.value[0], device=notes.value[1] - 1, category=category
+            ),
+            addresses=Side.of(rows, address),
+            allocated_bytes=Side.of(rows, size),
+            total_allocated=Side.of(rows, allocated),
+            total_reserved=Side.of(rows, reserved),
+        ),
     )

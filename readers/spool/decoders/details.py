@@ -1,18 +1,20 @@
-"""Adds to the recorded events what the recorder noted beside each: arguments, stacks and autograd's links."""
+"""Adds to the recorded events what the recorder noted beside each: shapes, stacks and autograd's links."""
 
 import dataclasses
 import functools
 import linecache
 import re
 
+import msgspec
 import numpy as np
 
-from pprof_run.model.arguments import SEQUENCE_BITS
 from pprof_run.model.columns import NONE, Ints, group, look_up
 from pprof_run.model.frames import users_place
 from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY
 from pprof_run.model.run import Stack
-from pprof_run.model.trace import Flows, Trace
+from pprof_run.model.side import Side
+from pprof_run.model.sides import Shapes, Sides
+from pprof_run.model.trace import SEQUENCE_BITS, Flows, Trace
 from pprof_run.readers.spool.chunks import Tag
 from pprof_run.readers.spool.streams import Notes, Streams
 
@@ -23,7 +25,6 @@ _ENGINE = re.compile("autograd::engine::")  # its range around each node carries
 def with_details(trace: Trace, streams: Streams, keep_frames: bool) -> Trace:
     """`trace` is still in the order of the streams."""
     forward, backward = streams.notes(Tag.FORWARD), streams.notes(Tag.BACKWARD)
-    arguments, position = _arguments(streams, len(trace.events))
     sequence = np.full(len(trace.events), NONE)
     sequence[forward.event], sequence[backward.event] = forward.ticks[0], _node_keys(backward)
     notes = streams.notes(Tag.STACK)
@@ -38,8 +39,8 @@ def with_details(trace: Trace, streams: Streams, keep_frames: bool) -> Trace:
     category = np.full(np.count_nonzero(is_node), len(trace.strings))
     return dataclasses.replace(
         trace,
-        events=trace.events.replace(arguments=position, stack=stack, sequence=sequence),
-        arguments=arguments,
+        events=trace.events.replace(stack=stack, sequence=sequence),
+        sides=_sides(streams),
         stacks=[
             read_stack(streams.texts[frames[at]], streams.texts[modules[at]], keep_frames) for at in examples
         ],
@@ -70,16 +71,10 @@ def _node_keys(notes: Notes) -> Ints:
     return keys
 
 
-def _arguments(streams: Streams, count: int) -> tuple[list[bytes], Ints]:
-    """Events with shapes alone share their arguments. One with a debug handle cannot."""
+def _sides(streams: Streams) -> Sides:
     shapes, handles = streams.notes(Tag.SHAPES), streams.notes(Tag.DEBUG_HANDLE)
     texts, text = np.unique(shapes.text[0], return_inverse=True)
-    members = np.array([*(b"," + streams.texts[at].encode() for at in texts), b""], object)
-    position = np.full(count, NONE, np.int32)
-    position[shapes.event] = text
-
-    own = members[position[handles.event]] + np.fromiter(
-        map(b',"Debug handle":%d'.__mod__, handles.ticks[0].tolist()), object
+    records = [msgspec.json.decode(f"{{{streams.texts[at]}}}", type=Shapes) for at in texts]
+    return Sides(
+        shapes=Side.of(shapes.event, text, records), debug_handles=Side.of(handles.event, handles.ticks[0])
     )
-    position[handles.event] = len(texts) + np.arange(len(own))
-    return [b"{%b}" % each[1:] for each in (*members[:-1], *own)], position

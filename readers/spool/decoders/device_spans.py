@@ -14,7 +14,6 @@ def spans_as_trace(streams: Streams, process: Process) -> Trace:
     count, extra, launched = len(spans.tid), len(streams.texts), streams.clock.to_ns(spans.ticks[0])
     tids, thread = np.unique(spans.value[0], return_inverse=True)
     devices, device = np.unique(spans.value[1], return_inverse=True)
-    ids = np.arange(count)
     launches = Events.of(
         count,
         start=launched,
@@ -23,8 +22,7 @@ def spans_as_trace(streams: Streams, process: Process) -> Trace:
         kind=Kind.RUNTIME_CALL,
         name=extra,
         category=extra + 1,
-        correlation=ids,
-        arguments=ids,
+        correlation=np.arange(count),
     )
     work = launches.replace(
         start=spans.ticks[1] + streams.origin_ns,
@@ -44,5 +42,4 @@ def spans_as_trace(streams: Streams, process: Process) -> Trace:
         lanes=[Lane(process.pid, tid) for tid in tids.tolist()]
         + [Lane(each.pid, 1, "ops") for each in on_devices],
         processes=[process, *on_devices],
-        arguments=list(map(b'{"correlation":%d}'.__mod__, range(count))),
     )

@@ -4,16 +4,18 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pprof_run.collectors.agent import layout
-from pprof_run.model.arguments import as_ids
+from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, look_up
 from pprof_run.model.kinds import HOST_RANGES, WORK, Kind
 from pprof_run.model.nesting import parents
 from pprof_run.model.run import InFlight, Process
 from pprof_run.model.trace import Trace
+from pprof_run.readers.chrome.lifting import whole_numbers
 from pprof_run.readers.chrome.reader import read_chrome
 from pprof_run.readers.spool.decoders.records import Thread, recorded_threads
 from pprof_run.readers.spool.files import WindowOpened, WindowSaved
@@ -62,7 +64,7 @@ def _with_true_names(trace: Trace, names: dict[int, str]) -> Trace:
     true_name = look_up(
         np.array(list(names)),
         np.array([positions[text] for text in names.values()]),
-        as_ids(trace.argument("External id", rows)),
+        whole_numbers(_argument(trace, "External id", rows))[0],
     )
     renumbered = np.array([positions[text] for text in trace.strings])
     name = renumbered[trace.events.name]
@@ -73,6 +75,11 @@ def _with_true_names(trace: Trace, names: dict[int, str]) -> Trace:
         events=trace.events.replace(name=name, category=renumbered[trace.events.category]),
         flows=dataclasses.replace(trace.flows, category=follow(renumbered, trace.flows.category)),
     )
+
+
+def _argument(trace: Trace, key: str, rows: Ints) -> list[Any]:
+    objects = np.array([*trace.arguments, b"{}"], object)
+    return values_of(key, objects[trace.events.arguments[rows]].tolist())
 
 
 def _our_closing_calls(trace: Trace, stop_ns: int) -> Mask:
@@ -146,5 +153,5 @@ def _unfinished(trace: Trace, process: Process) -> list[InFlight]:
     if not any(_UNFINISHED in text for text in trace.arguments):
         return []
     rows = trace.events.rows_of(*HOST_RANGES)
-    rows = rows[np.equal(trace.argument("finished", rows), False)]
+    rows = rows[np.equal(_argument(trace, "finished", rows), False)]
     return [InFlight(trace.strings[name], process.pid) for name in trace.events.name[rows]]

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-import orjson
 
 from pprof_run.model.columns import NONE, intern
 from pprof_run.model.kinds import OP_CATEGORY, Kind
 from pprof_run.model.run import FIRST_BACKEND_TID, Lane, Process
+from pprof_run.model.side import Side
+from pprof_run.model.sides import Backend, Sides
 from pprof_run.model.trace import Events, Trace
 from pprof_run.readers.spool import files
 from pprof_run.readers.spool.chunks import Tag
@@ -26,20 +27,18 @@ def backend_events(
     strings, name = intern([OP_CATEGORY, *names])
     lanes, lane = intern(backends)
     known += [each for each in lanes if each not in known]
-    kinds, kind = intern(zip(backends, handles, strict=True))
-    events = Events.of(
-        len(lane), start=start, end=end, lane=lane, kind=Kind.OP, name=name[1:], category=0, arguments=kind
-    )
+    rows, handle = np.arange(len(lane)), np.array(handles, np.int64)
+    events = Events.of(len(lane), start=start, end=end, lane=lane, kind=Kind.OP, name=name[1:], category=0)
     trace = Trace(
-        events=events.take(events.end >= events.start),
+        events=events,
         strings=strings,
         lanes=[Lane(process.pid, FIRST_BACKEND_TID + known.index(each), f"backend {each}") for each in lanes],
         processes=[process],
-        arguments=[
-            orjson.dumps({"Backend": backend, **({} if handle == NONE else {"Debug handle": handle})})
-            for backend, handle in kinds
-        ],
-    )
+        sides=Sides(
+            backends=Side.of(rows, lane, list(map(Backend, lanes))),
+            debug_handles=Side.of(rows[handle != NONE], handle[handle != NONE]),
+        ),
+    ).take(rows[events.end >= events.start])
     backwards = len(events) - len(trace.events)
     return (
         trace.with_notices(f"Left out backend events that end before they start: {backwards}.")

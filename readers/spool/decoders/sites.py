@@ -1,14 +1,13 @@
 """Gives each blocking call the user's line, and its ops, from the sites that the recorder noted."""
 
-import dataclasses
-
 import numpy as np
-import orjson
 
-from pprof_run.model.calls import BLOCKING, OP_CHAIN, SOURCE_CODE, SOURCE_LINE, Call, call_of
+from pprof_run.model.calls import BLOCKING, Call, call_of
 from pprof_run.model.columns import NONE, Ints, follow, group
 from pprof_run.model.kinds import PAGEABLE_COPY, Kind
 from pprof_run.model.nesting import Intervals, enclosing, middles, parents
+from pprof_run.model.side import Side
+from pprof_run.model.sides import Site
 from pprof_run.model.trace import Trace
 from pprof_run.readers.spool.chunks import Tag
 from pprof_run.readers.spool.decoders.details import read_stack
@@ -28,18 +27,12 @@ def with_sources(trace: Trace, streams: Streams, with_ops: bool) -> Trace:
     site = follow(order, enclosing(intervals, parents(intervals.lane, intervals.end), wanted))
     calls, site = calls[site != NONE], site[site != NONE]
 
-    def added(at: int) -> bytes:
-        stack, chain = read_stack(streams.texts[stacks[at]]), streams.texts[chains[at]].splitlines()
-        known = {SOURCE_LINE: stack.where, SOURCE_CODE: stack.code, OP_CHAIN: chain if with_ops else None}
-        fields = {key: value for key, value in known.items() if value}
-        return b"," + orjson.dumps(fields)[1:] if fields else b"}"
+    def record(at: int) -> Site:
+        stack, ops = read_stack(streams.texts[stacks[at]]), streams.texts[chains[at]].splitlines()
+        return Site(stack.where, stack.code, tuple(ops) if with_ops and ops else None)
 
     examples, groups = group(chains[site], stacks[site])
-    endings = [added(at) for at in site[examples]]
-    arguments = list(trace.arguments)
-    for position, ending in zip(events.arguments[calls].tolist(), groups.tolist(), strict=True):
-        arguments[position] = arguments[position][:-1] + endings[ending]
-    return dataclasses.replace(trace, arguments=arguments)
+    return trace.with_sides(sites=Side.of(calls, groups, list(map(record, site[examples]))))
 
 
 def _calls_that_may_block(trace: Trace) -> Ints:
@@ -50,4 +43,4 @@ def _calls_that_may_block(trace: Trace) -> Ints:
         events.correlation[calls], events.correlation[copies[trace.is_named(PAGEABLE_COPY, copies)]]
     )
     may_block = np.isin(call, BLOCKING) | ((call == Call.ASYNC_COPY) & pageable)
-    return calls.compress(may_block & (events.arguments[calls] != NONE))
+    return calls.compress(may_block)
