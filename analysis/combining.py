@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from pprof_run.analysis.faults import Faults
 from pprof_run.analysis.findings.finder import ranked
 from pprof_run.analysis.merge import RULES, add_rows, add_totals
 from pprof_run.analysis.summary import Summary
@@ -55,7 +56,10 @@ def combine(parts: Sequence[Summary]) -> Summary:
     tables["ranks"] = with_straggler(tables["ranks"])
     tables["memory"] = tables["memory"] and sorted(tables["memory"], key=lambda row: -row.peak_bytes)
     starts, ends = zip(*((part.start_ns, part.start_ns + part.wall_ns) for part in parts), strict=True)
-    notices += [notice for part in parts for notice in part.notices]
+    faults = Faults()
+    findings = ranked([finding for part in parts for finding in part.findings], tables["ranks"], faults)
+    totals = dataclasses.replace(totals, faults=totals.faults + faults.notices)
+    notices += faults.notices + [notice for part in parts for notice in part.notices]
     return Summary(
         **{**vars(totals), "syncs": totals.syncs and _per_rank(totals.syncs, parts)},
         **tables,
@@ -64,7 +68,9 @@ def combine(parts: Sequence[Summary]) -> Summary:
         wall_ns=max(ends) - min(starts),
         active_ns=max(part.active_ns for part in parts),
         untraced_ns=sum(part.untraced_ns for part in parts),
-        findings=ranked([finding for part in parts for finding in part.findings], tables["ranks"]),
+        findings=findings,
+        untraced_devices=[row for part in parts for row in part.untraced_devices],
+        gauges_failure=next(filter(None, (part.gauges_failure for part in parts)), None),
         coverage=_least_coverage(parts, leader),
         notices=list(dict.fromkeys(stuck_notices(tables["ranks"], run) + notices)),
         steps=leader.steps,

@@ -32,7 +32,17 @@ RULES = {
     "scopes": _SCOPES,
     "threads": Rule(("name", "pid", "tid"), _by("self_ns")),
     **dict.fromkeys(("kernels", "kernel_classes", "device_work"), BY_NAME),
-    "devices": Rule(("rank", "device", "backend"), lambda row: (row.rank or 0, row.device or 0)),
+    "devices": Rule(
+        ("rank", "device", "backend"),
+        lambda row: (row.rank or 0, row.device or 0),
+        largest=(
+            "peak_memory_bytes",
+            "throttled_ns",
+            "mean_utilization_percent",
+            "mean_power_watts",
+            "mean_clock_mhz",
+        ),
+    ),
     "syncs": Rule(
         ("call", "op", "where"),
         lambda row: (-row.idle_after_ns, -row.blocked_ns, row.call, row.op or "", row.where or ""),
@@ -97,6 +107,7 @@ def add_totals(parts: Sequence[Totals]) -> Totals:
         tables = {name: _with_device_zeros(rows) for name, rows in tables.items()}
     return Totals(
         events=sum(part.events for part in parts),
+        faults=list(dict.fromkeys(fault for part in parts for fault in part.faults)),
         memory_peaks=list({(peak.pid, peak.device): peak for peak in peaks}.values()),
         compilation=compilation,
         sync_events={

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pprof_run.analysis.faults import Faults
 from pprof_run.analysis.findings.finder import find_all
 from pprof_run.analysis.tables.coverage import coverage_notices, coverage_of
-from pprof_run.analysis.tables.device import devices, syncs
+from pprof_run.analysis.tables.device import devices, gauges, syncs
 from pprof_run.analysis.tables.device.breakdown import breakdown_rows
 from pprof_run.analysis.tables.device.copies import copy_rows
 from pprof_run.analysis.tables.device.critical_path import summarize_path
@@ -40,6 +41,8 @@ class Summary(Totals):
     findings: list[rows.Finding]
     ranks: list[rows.RankRow]
     systems: list[rows.SystemRow]
+    untraced_devices: list[rows.DeviceRow]  # in use, and known only by their gauges
+    gauges_failure: str | None
     coverage: rows.Coverage
     notices: list[str]
     steps: Steps | None
@@ -58,23 +61,38 @@ class Summary(Totals):
 
 
 def summarize(timeline: Timeline, find_path: Callable[[], Path | None]) -> Summary:
-    if not timeline.trace.run.devices_collected:
-        return _without_device_tables(timeline)
-    # numpy releases the GIL, so the two halves overlap once they have what both need.
-    timeline.work  # noqa: B018
-    with ThreadPoolExecutor(1) as pool:
-        device_half = pool.submit(lambda: _device_tables(timeline, find_path()))
-        summary = _without_device_tables(timeline)
-    tables, notices = device_half.result()
+    faults = Faults()
+    if timeline.trace.run.devices_collected:
+        # numpy releases the GIL, so the two halves overlap once they have what both need.
+        faults.attempt("device_work", lambda: timeline.work, None)
+        with ThreadPoolExecutor(1) as pool:
+            device_half = pool.submit(_device_tables, timeline, find_path, faults)
+            summary = _without_device_tables(timeline, faults)
+        tables, notices = device_half.result()
+        tables |= faults.attempt("devices", lambda: _completed(summary, timeline), {})
+        summary = replace(summary, **tables, notices=summary.notices + notices)
+    else:
+        summary = _without_device_tables(timeline, faults)
+    failed = list(dict.fromkeys(summary.faults + faults.notices))
+    unsaid = [notice for notice in failed if notice not in summary.notices]
+    return replace(summary, faults=failed, notices=unsaid + summary.notices)
+
+
+def _completed(summary: Summary, timeline: Timeline) -> dict[str, Any]:
+    """The totals with what does not add up over pieces."""
+    tables: dict[str, Any] = {"devices": summary.devices and gauges.with_gauges(summary.devices, timeline)}
     if timeline.trace.totals:
-        tables["syncs"] = syncs.with_figures_per_step(summary.syncs or [], timeline)
-    return replace(summary, **tables, notices=summary.notices + notices)
+        tables["syncs"] = summary.syncs and syncs.with_figures_per_step(summary.syncs, timeline)
+    return tables
 
 
-def _without_device_tables(timeline: Timeline) -> Summary:
+def _without_device_tables(timeline: Timeline, faults: Faults) -> Summary:
     trace, run, (start_ns, end_ns) = timeline.trace, timeline.trace.run, timeline.extent
     totals = trace.totals or totals_of(timeline)
-    ranks, coverage = rank_rows(timeline, totals.waits), coverage_of(timeline)
+    ranks: list[rows.RankRow] = faults.attempt("ranks", lambda: rank_rows(timeline, totals.waits), [])
+    whole = rows.Coverage(len(timeline.events), None, None)
+    coverage = faults.attempt("coverage", lambda: coverage_of(timeline), whole)
+    steps = faults.attempt("steps", lambda: timeline.all_steps, None)
     summary = Summary(
         **vars(totals),
         run=run,
@@ -86,40 +104,57 @@ def _without_device_tables(timeline: Timeline) -> Summary:
             if p.is_program
         ],
         active_ns=timeline.active[1] - timeline.active[0],
-        findings=find_all(timeline, totals, ranks) if trace.findings is None else trace.findings,
+        findings=faults.attempt("findings", lambda: find_all(timeline, totals, ranks, faults), [])
+        if trace.findings is None
+        else trace.findings,
         ranks=ranks,
         systems=list(map(_system_row, trace.systems)),
+        untraced_devices=faults.attempt("devices", lambda: gauges.untraced_rows(timeline), []),
+        gauges_failure=next(filter(None, (system.gauges_failure for system in trace.systems)), None),
         coverage=coverage,
         notices=stuck_notices(ranks, run) + run.notices + coverage_notices(coverage, totals),
-        steps=timeline.all_steps if run.ops_collected or timeline.all_steps else None,
+        steps=steps if run.ops_collected or steps else None,
         backends=None if totals.ops is None else ranges.backend_rows(totals.ops),
     )
-    if run.ops_collected:
-        summary = replace(summary, shapes=shape_rows(timeline))
+    tables = faults.tables(timeline, shapes=shape_rows) if run.ops_collected else {}
     if run.ops_collected and trace.has_stacks:
-        attribution = attribution_of(timeline)
-        lines, modules = places.line_rows(timeline, attribution), places.module_rows(timeline, attribution)
-        summary = replace(summary, lines=lines, modules=modules)
-    if len((allocations := allocations_of(timeline)).time) or "memory" in run.detail:
-        memory = with_peaks(
-            memory_rows(timeline, attribution_of(timeline), allocations),
-            totals.memory_peaks,
-            {row.pid: row.rank for row in summary.processes},
+        tables |= faults.tables(
+            timeline,
+            lines=lambda _: places.line_rows(timeline, attribution_of(timeline)),
+            modules=lambda _: places.module_rows(timeline, attribution_of(timeline)),
         )
-        notices = [] if run.is_trimmed else memory_notices(allocations)
-        summary = replace(summary, memory=memory, notices=summary.notices + notices)
-    return summary
+    return replace(summary, **tables, **faults.attempt("memory", lambda: _memory(summary, timeline), {}))
 
 
-def _device_tables(timeline: Timeline, path: Path | None) -> tuple[dict[str, Any], list[str]]:
-    tables = {
-        "streams": devices.stream_rows(timeline),
-        "stream_waits": stream_wait_rows(timeline.trace, timeline.work, timeline.stream_waits),
-        "copies": copy_rows(timeline.trace, timeline.work, timeline.copies),
-        "breakdown": breakdown_rows(timeline),
-        "critical_path": None if path is None else summarize_path(timeline, path, timeline.steps.steady),
-    }
-    return tables, join_notices(timeline) + (path_notices(timeline, path) if path else [])
+def _memory(summary: Summary, timeline: Timeline) -> dict[str, Any]:
+    if not len((allocations := allocations_of(timeline)).time) and "memory" not in summary.run.detail:
+        return {}
+    memory = with_peaks(
+        memory_rows(timeline, attribution_of(timeline), allocations),
+        summary.memory_peaks,
+        {row.pid: row.rank for row in summary.processes},
+    )
+    notices = [] if summary.run.is_trimmed else memory_notices(allocations)
+    return {"memory": memory, "notices": summary.notices + notices}
+
+
+def _device_tables(
+    timeline: Timeline, find_path: Callable[[], Path | None], faults: Faults
+) -> tuple[dict[str, Any], list[str]]:
+    path = faults.attempt("critical_path", find_path, None)
+    tables = faults.tables(
+        timeline,
+        streams=devices.stream_rows,
+        stream_waits=lambda _: stream_wait_rows(timeline.trace, timeline.work, timeline.stream_waits),
+        copies=lambda _: copy_rows(timeline.trace, timeline.work, timeline.copies),
+        breakdown=breakdown_rows,
+        critical_path=lambda _: (
+            None if path is None else summarize_path(timeline, path, timeline.steps.steady)
+        ),
+    )
+    return tables, faults.attempt(
+        "notices", lambda: join_notices(timeline) + (path_notices(timeline, path) if path else []), []
+    )
 
 
 def _system_row(system: System) -> rows.SystemRow:

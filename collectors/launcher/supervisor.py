@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import time
 from collections.abc import Callable
@@ -13,12 +14,14 @@ from pprof_run.collectors.agent import gate, layout
 from pprof_run.collectors.launcher import signals, spares
 from pprof_run.collectors.launcher.switchboard import Switchboard
 from pprof_run.collectors.launcher.watch import TreeWatch
-from pprof_run.model.text import count_of
+from pprof_run.model.text import count_of, listed
 
 _TICK_S = 0.1
 _OTHER_RANKS_S = 10  # to finish the last window too
 _GRACE_S = 10  # between SIGTERM and SIGKILL
 _QUIET_WAIT_S = 2
+_HELPERS_S = 0.5  # for those that end when the program does, such as multiprocessing's resource tracker
+_MOST_NAMED, _LONGEST_NAME = 4, 80
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -57,7 +60,9 @@ class Supervisor:
             status = 0
         elif self._wait_for_ranks():
             end_ns = time.monotonic_ns()
+        self._watch.gauges.stop()
         self._watch.save()
+        self._name_survivors()
         return status, {
             "pid": self._pid,
             "exit_status": status,
@@ -124,8 +129,32 @@ class Supervisor:
                 began = time.monotonic()
         return has_waited
 
+    def _name_survivors(self) -> None:
+        survivors, until = self._watch.survivors(), time.monotonic() + _HELPERS_S
+        while (names := list(filter(None, map(_name_if_alive, survivors)))) and time.monotonic() < until:
+            time.sleep(_TICK_S / 20)
+        if len(names) < len(survivors):  # one may have forked before it ended
+            names = list(filter(None, map(_name_if_alive, self._watch.survivors())))
+        if names:
+            more = [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
+            noun, act = ("Processes", "they do") if len(names) > 1 else ("Process", "it does")
+            self.notices.append(
+                f"{noun} {listed(names[:_MOST_NAMED] + more)} outlived the program, "
+                f"so whatever {act} later is missing."
+            )
+
     @staticmethod
     def _signal(processes: list[psutil.Process], number: int) -> None:
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 process.send_signal(number)
+
+
+def _name_if_alive(process: psutil.Process) -> str | None:
+    with contextlib.suppress(psutil.Error, OSError):
+        if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            words = process.cmdline() or [process.name()]
+            command = os.fsencode(shlex.join([os.path.basename(words[0]), *words[1:]]))
+            cut = "..." * (len(command) > _LONGEST_NAME)
+            return f"{process.pid} ({command[:_LONGEST_NAME].decode(errors='backslashreplace')}{cut})"
+    return None

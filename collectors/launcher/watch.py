@@ -1,21 +1,21 @@
-"""Samples the target's process tree: CPU, resident memory and disk."""
+"""Samples the target's process tree: CPU, resident memory and disk, and has its GPUs sampled."""
 
 import contextlib
-import dataclasses
-import json
 import os
 import time
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from pprof_run.collectors.agent import layout
+from pprof_run.collectors.launcher.gauges import GaugeWatch
+from pprof_run.collectors.launcher.thinning import Thinning, highest
 from pprof_run.model.system import System
 
 _SAMPLE_EVERY_S = 0.2
 _SAVE_EVERY_S = 5
 _MOST_OWN_SHARE = 0.02  # of a core. Finding descendants reads all of /proc
-_MOST_SAMPLES = 4096
 
 
 class TreeWatch:
@@ -25,8 +25,11 @@ class TreeWatch:
         self._folders: set[str] = set()
         self._sampled_at = self._saved_at = self._search_at = time.monotonic()
         self._used = (0.0, 0, 0)  # CPU seconds, bytes read, bytes written
-        self._system = System(os.uname().nodename)
-        self._samples_in_a_point, self._samples_in_the_last = 1, 0
+        self._system = system = System(os.uname().nodename)
+        self._thinning = Thinning(
+            time.time_ns(), system.time_ns, system.series, [highest] * len(system.series)
+        )
+        self.gauges = GaugeWatch(spool, system)
         self.tree: dict[int, psutil.Process] = {}  # those alive at the last sample, as are the next
         self.recording: dict[str, psutil.Process] = {}  # by folder
         self.peak_rss_bytes: dict[str, int] = {}  # for those that never report their own
@@ -39,6 +42,7 @@ class TreeWatch:
             self._search_at = now + max(_SAMPLE_EVERY_S, (time.monotonic() - now) / _MOST_OWN_SHARE)
         if now >= self._sampled_at + _SAMPLE_EVERY_S:
             self._add_point(*self.sample())
+            self.gauges.follow(self.recording)
         if now >= self._saved_at + _SAVE_EVERY_S:
             self.save()
 
@@ -46,6 +50,17 @@ class TreeWatch:
         with contextlib.suppress(psutil.Error, KeyError):
             for child in self.tree[self._root].children(recursive=True):
                 self.tree.setdefault(child.pid, child)
+
+    def survivors(self) -> list[psutil.Process]:
+        """A daemon may have left the tree between two looks, but it still has our variable."""
+        found, since_s = dict(self.tree), psutil.Process().create_time()
+        for pid in set(psutil.pids()) - found.keys():
+            with contextlib.suppress(psutil.Error, OSError, ValueError):
+                process = psutil.Process(pid)
+                is_later = process.create_time() >= since_s
+                if is_later and process.environ().get(layout.SPOOL_VARIABLE) == str(self._spool):
+                    found[pid] = process
+        return [found[pid] for pid in sorted(found)]
 
     def sample(self) -> tuple[float, int, int, int]:
         """CPU seconds, bytes read and bytes written, with those of reaped children; and resident bytes."""
@@ -72,7 +87,9 @@ class TreeWatch:
         draft = self._spool / f"{layout.SYSTEM}.draft"
         with contextlib.suppress(OSError):
             if self._system.time_ns:
-                draft.write_text(json.dumps(dataclasses.asdict(self._system)))
+                with self.gauges.lock:
+                    content = msgspec.json.encode(self._system)
+                draft.write_bytes(content)
                 draft.replace(self._spool / layout.SYSTEM)
 
     def _adopt(self, pid: int) -> psutil.Process | None:
@@ -97,11 +114,4 @@ class TreeWatch:
             reads / elapsed_s,
             writes / elapsed_s,
         )
-        joins_the_last = 0 < self._samples_in_the_last < self._samples_in_a_point
-        self._samples_in_the_last = self._samples_in_the_last + 1 if joins_the_last else 1
-        for series, value in zip((system.time_ns, *system.series), (time.time_ns(), *point), strict=True):
-            series.append(max(int(value), series.pop()) if joins_the_last else int(value))
-        if len(system.time_ns) == _MOST_SAMPLES:
-            self._samples_in_a_point *= 2
-            for series in (system.time_ns, *system.series):
-                series[:] = map(max, series[::2], series[1::2])
+        self._thinning.add(time.time_ns(), list(map(int, point)))

@@ -13,7 +13,7 @@ import orjson
 
 from pprof_run.exporters.html import charts
 from pprof_run.exporters.report import Report, columns_of
-from pprof_run.exporters.terminal.overview import all_clear, overview, stake
+from pprof_run.exporters.terminal.overview import all_clear, caveat, overview, stake
 from pprof_run.exporters.terminal.sections import SECTIONS
 from pprof_run.exporters.timeline import chrome
 from pprof_run.exporters.view import View
@@ -53,6 +53,7 @@ def write(report: Report, file: BinaryIO) -> None:
     page = environment.get_template("page.html").render(
         title=shlex.join(summary.run.command) if summary.run.command else "PyTorch trace",
         findings=[(finding, stake(finding, summary)) for finding in summary.findings],
+        caveat=caveat(summary),
         all_clear=all_clear(summary),
         overview=[(label, text) for label, text in overview(summary) if label != "Program"],
         notices=summary.notices,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pprof_run.analysis.summary import Summary
 from pprof_run.exporters.terminal.short_names import short_kernel_name, short_op_name
 from pprof_run.model.results.rows import BreakdownRow, DeviceRow
-from pprof_run.model.text import duration_text
+from pprof_run.model.text import duration_text, listed, size_text
 
 IDLE_CAUSES = {
     "idle_data_ns": "loading data",
@@ -31,14 +31,16 @@ _NAME_WIDTH = 40
 def device_overview(summary: Summary) -> Iterator[tuple[str, str]]:
     if not summary.devices:
         yield "Device", "not collected" if summary.devices is None else "did no work"
+        yield from _gauges(summary)
         return
     for position, row in enumerate(summary.devices[:_MOST_DEVICES]):
         share = f" ({row.busy_ns / row.span_ns:.0%})" if row.span_ns else ""
         load = f"busy {duration_text(row.busy_ns)} of {duration_text(row.span_ns)}{share}"
         load += " in the traced steps" * (summary.coverage.traced_steps is not None)
-        yield "" if position else "Device", f"{_name(summary, row)} {load}"
+        yield "" if position else "Device", f"{_name(summary, row)} {load}" + f", {row.name}" * bool(row.name)
     if len(summary.devices) > _MOST_DEVICES:
         yield "", f"and {len(summary.devices) - _MOST_DEVICES:,} more, listed by --format json"
+    yield from _gauges(summary)
     yield from _breakdown(summary)
     if summary.kernel_classes and summary.kernel_classes[0].name != "other":
         yield "Kernels", _shares({row.name: row.total_ns for row in summary.kernel_classes})
@@ -58,6 +60,39 @@ def device_overview(summary: Summary) -> Iterator[tuple[str, str]]:
 def _name(summary: Summary, row: DeviceRow) -> str:
     several_ranks = len({each.rank for each in summary.devices or ()}) > 1
     return f"{row.backend or 'device'}:{row.device}" + (f" of rank {row.rank}" if several_ranks else "")
+
+
+def _gauges(summary: Summary) -> Iterator[tuple[str, str]]:
+    cuda = [row for row in summary.devices or () if row.backend == "cuda"]
+    named = [(_name(summary, row), row) for row in cuda] + [
+        (row.name or "a GPU", row) for row in summary.untraced_devices
+    ]
+    # Of many devices, those that were held back matter most.
+    if len(named) > _MOST_DEVICES:
+        named.sort(key=lambda each: -(each[1].throttled_ns or 0))
+    lines = [f"{name} {text}" for name, row in named if (text := _readings(row))][:_MOST_DEVICES]
+    if summary.gauges_failure:
+        lines.append(f"{'partly missing' if lines else 'not collected'}: {summary.gauges_failure}")
+    elif cuda and not lines and summary.run.collector:
+        lines.append("not collected")
+    for position, line in enumerate(lines):
+        yield "" if position else "Gauges", line
+
+
+def _readings(row: DeviceRow) -> str:
+    means = {
+        "% utilized": row.mean_utilization_percent,
+        " W": row.mean_power_watts,
+        " MHz": row.mean_clock_mhz,
+    }
+    parts = [f"{value:,}{unit}" for unit, value in means.items() if value is not None]
+    if row.peak_memory_bytes is not None:
+        parts.append(f"peak memory {size_text(row.peak_memory_bytes)}")
+    if row.throttled_ns:
+        parts.append(
+            f"throttled for {duration_text(row.throttled_ns)} by {listed(row.throttle_reasons or [])}"
+        )
+    return ", ".join(parts)
 
 
 def steady_breakdown(summary: Summary) -> list[BreakdownRow]:

@@ -56,6 +56,16 @@ def stake(finding: Finding, summary: Summary) -> str:
     return f"{duration_text(finding.cost_ns)} a step{share}{whose * (finding.rule != 'straggler')}"
 
 
+def caveat(summary: Summary) -> str | None:
+    """What comes before any findings, and in place of `all_clear`."""
+    if summary.run.lacks_device_work:
+        amount = "Some device work is" if summary.devices else "The device's work is"
+        return f"{amount} missing, so findings may be missing or wrong. A notice below says why."
+    if summary.faults:
+        return "Part of the analysis failed, so findings may be missing. A notice below says which."
+    return None
+
+
 def all_clear(summary: Summary) -> str:
     if not summary.events:
         return "No findings, as nothing was recorded."
@@ -93,6 +103,8 @@ def _recorded(summary: Summary) -> str:
         parts.append("ops not collected")
     if run.collector:
         parts.append(f"{run.collector} collector, torch {run.torch_version}")
+    if run.device_collector:
+        parts.append(f"device work by {run.device_collector}")
     return ", ".join(parts)
 
 

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from pprof_run.exporters.report import Report
-from pprof_run.exporters.terminal.overview import all_clear, overview, stake
+from pprof_run.exporters.terminal.overview import all_clear, caveat, overview, stake
 from pprof_run.exporters.terminal.screen import labelled, screen, section_lines
 from pprof_run.exporters.terminal.sections import SECTIONS, SYNCS_PER_STEP
 from pprof_run.exporters.terminal.short_names import elide
@@ -36,12 +36,12 @@ def _print(report: Report, console: Console) -> None:
     head = labelled(
         console, [(label, elide(text, 2 * console.width)) for label, text in overview(summary)], "bold"
     )
+    warning = caveat(summary)
+    headline = list(Text(warning, "bold yellow").wrap(console, console.width)) if warning else []
     if view.by in (None, "finding"):
-        head = [
-            *_findings(report, console, view.top or (_ROWS_WITH_BY if view.by else _FINDINGS)),
-            Text(),
-            *head,
-        ]
+        headline += _findings(report, console, view.top or (_ROWS_WITH_BY if view.by else _FINDINGS))
+        headline = headline or list(Text(all_clear(summary), "green").wrap(console, console.width))
+    head = [*headline, *[Text()] * bool(headline), *head]
     notices = labelled(console, [("Notice", notice) for notice in summary.notices], "bold yellow")
     counts = {view.by: _ROWS_WITH_BY} if view.by else _default_screen(report)
     # The more sections there are, the fewer rows each gets.
@@ -101,4 +101,4 @@ def _findings(report: Report, console: Console, count: int) -> list[Text]:
     if len(findings) > count:
         rules = listed([finding.rule for finding in findings[count:]])
         lines += labelled(console, [("Also", f"{rules}: see --by finding.")], "bold")
-    return lines or list(Text(all_clear(report.summary), "green").wrap(console, console.width))
+    return lines

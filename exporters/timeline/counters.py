@@ -1,11 +1,13 @@
-"""The Chrome trace's counter tracks: each device's memory, and what the run used of its machine."""
+"""The Chrome trace's counter tracks: each device's memory and gauges, and the run's use of its machine."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import orjson
 
+from pprof_run.analysis.tables.device.gauges import gauges_by_pid, gauges_without_a_track
 from pprof_run.analysis.tables.memory.peaks import memory_course
 from pprof_run.analysis.timeline.allocations import Allocations
+from pprof_run.model.system import THROTTLE_REASONS, Gauges, Readings
 from pprof_run.model.trace import Trace
 
 _POINTS_OF_MEMORY = 5000
@@ -19,9 +21,11 @@ _SYSTEM_TRACKS = (
 
 def counters(trace: Trace, allocations: Allocations, base_ns: int) -> Iterator[bytes]:
     def track(
-        name: str, pid: int, times: Sequence[int], series: Mapping[str, Sequence[int]]
+        name: str, pid: int, times: Sequence[int], series: Mapping[str, Sequence[float | None]]
     ) -> Iterator[bytes]:
         for time, *values in zip(times, *series.values(), strict=False) if series else ():
+            if None in values:
+                continue
             point = {"ph": "C", "name": name, "pid": pid, "ts": (time - base_ns) / 1000}
             yield b",\n" + orjson.dumps({**point, "args": dict(zip(series, values, strict=True))})
 
@@ -36,3 +40,28 @@ def counters(trace: Trace, allocations: Allocations, base_ns: int) -> Iterator[b
         owner = system.host if len(trace.systems) > 1 else "process tree"
         for (name, unit), values in zip(_SYSTEM_TRACKS, system.series, strict=True):
             yield from track(f"{owner}: {name}", pid, system.time_ns, {unit: values})
+    # Where ranks share a GPU, the first one's track has its gauges.
+    owners = {id(gauges): (pid, "GPU", gauges) for pid, gauges in reversed(gauges_by_pid(trace).items())}
+    untracked = [
+        (pid, f"{each.name or 'GPU'} {each.uuid[:12]}", each) for each in gauges_without_a_track(trace)
+    ]
+    for pid, owner, gauges in (*owners.values(), *untracked):
+        # A viewer holds a value from its time on, and a reading is of the time before it.
+        starts = [gauges.start_ns, *gauges.time_ns[:-1]]
+        for name, series in _gauge_tracks(gauges).items():
+            yield from track(f"{owner}: {name}", pid, starts, series)
+
+
+def _gauge_tracks(gauges: Gauges) -> dict[str, dict[str, Readings]]:
+    reasons: dict[str, Readings] = {
+        reason: [bits and int(int(bits) & bit > 0) for bits in gauges.throttle_reasons]
+        for bit, reason in THROTTLE_REASONS.items()
+    }
+    return {
+        "utilization": {"percent": gauges.utilization_percent},
+        "memory in use": {"bytes": gauges.memory_bytes},
+        "power": {"watts": gauges.power_watts},
+        "clock": {"MHz": gauges.clock_mhz},
+        "throttled": {"percent": gauges.throttled_percent},
+        "throttled by": {reason: flags for reason, flags in reasons.items() if any(flags)},
+    }

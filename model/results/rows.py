@@ -39,6 +39,14 @@ class DeviceRow:
     busy_ns: int
     span_ns: int
     backend: str | None
+    name: str | None = None
+    # From the device's own gauges, which count every program that uses it.
+    peak_memory_bytes: int | None = None
+    throttled_ns: int | None = None
+    throttle_reasons: list[str] | None = None
+    mean_utilization_percent: int | None = None
+    mean_power_watts: int | None = None
+    mean_clock_mhz: int | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pprof_run.model.results import rows
 @dataclass(frozen=True, kw_only=True)
 class Totals:
     events: int = 0
+    faults: list[str] = field(default_factory=list)  # notices of analyses that failed
     waits: list[rows.WaitRow] = field(default_factory=list)
     memory_peaks: list[rows.PeakRow] = field(default_factory=list)
 

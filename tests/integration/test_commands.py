@@ -1,6 +1,7 @@
 """Options, outputs and wrong calls."""
 
 import os
+import stat
 
 import pytest
 
@@ -21,6 +22,8 @@ ONE_OP = "import torch; torch.empty(1)"
         (["--scopes=top,backward", "job.py"], 2, ["cannot be joined with backward"]),
         (["--scopes=", "job.py"], 2, ["unknown scope"]),
         (["--activities=cpu,gpu", "job.py"], 2, ["'gpu'", "cuda", "privateuse1"]),
+        (["--activities=cpu,cdua", "job.py"], 2, ["'cdua'", "cuda"]),
+        (["--activities=cup", "job.py"], 2, ["'cup'", "cpu"]),
         (["--export=xml", "job.py"], 2, ["'xml'", "chrome, table, csv, json"]),
         (["--python=/no/python", "job.py"], 2, ["/no/python"]),
         (["-o", "job.py", "job.py"], 2, ["would overwrite job.py"]),
@@ -136,3 +139,56 @@ def test_notices_go_to_standard_error_when_there_is_no_table(shell, trace_of):
     done = shell.run("pprof-summary", "--format=csv", "trace.json")
     assert_one_message(done, 0, "negative duration")
     assert len(done.stdout.splitlines()) == 2
+
+
+def test_an_activity_that_no_backend_registers_is_reported(shell):
+    run = shell.profile(ONE_OP, "--activities=cpu,npu")
+    assert "npu activity was not collected: the program used no backend of that name" in run.notices
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pprof-diff trace.json trace.json",
+        "pprof-diff trace.json trace.json --format=json",
+        "pprof-summary trace.json",
+        "pprof-summary trace.json --export=chrome=-",
+        "pprof-run --help",
+        "pprof-summary -h",
+        "pprof-diff --version",
+    ],
+)
+def test_standard_output_that_cannot_be_written_is_a_clear_failure(shell, trace_of, command, redirection):
+    trace_of(made_up.op("a", 0, 1))
+    done = shell.run("sh", "-c", f"{command} {redirection}")
+    assert_one_message(done, 1, "cannot write to standard output")
+
+
+def test_a_long_table_ends_quietly_when_its_reader_does(shell, trace_of):
+    trace_of(*(made_up.op(f"op{at}", at, at + 1) for at in range(3000)))
+    done = shell.run("bash", "-o", "pipefail", "-c", "pprof-summary --top=3000 trace.json | head -1")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+def test_messages_that_cannot_be_written_leave_the_status_alone(shell, redirection):
+    assert shell.run("sh", "-c", f"pprof-run sh -c 'exit 5' {redirection}").returncode == 5
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_file_that_is_written_again_keeps_its_mode_and_owner(shell, trace_of, mode):
+    trace_of(made_up.op("a", 0, 1))
+    (path := shell.write("copy.json.gz", "earlier")).chmod(mode)
+    if os.geteuid() == 0:
+        os.chown(path, 1234, 5678)
+    os.utime(path, (0, 0))
+    before = path.stat()
+    assert shell.run("pprof-summary", "trace.json", "--export=chrome=copy.json.gz").returncode == 0
+    for after in (path.stat(), path.with_suffix(".gz.old").stat()):
+        assert (stat.S_IMODE(after.st_mode), after.st_uid, after.st_gid) == (
+            mode,
+            before.st_uid,
+            before.st_gid,
+        )
+    assert path.stat().st_mtime > 0

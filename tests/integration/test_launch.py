@@ -192,3 +192,28 @@ def test_stopping_and_continuing_pprof_run_sends_the_program_no_signal(shell):
         print(got == [signal.SIGUSR1])
     """
     assert shell.profile(source).stdout == "True\n"
+
+
+LEAVES_SOMETHING = """
+    import os, subprocess, sys, time
+    from multiprocessing import resource_tracker
+    resource_tracker.ensure_running()  # which ends when the program does
+    if "torch" in sys.argv:
+        import torch
+        torch.ones(1)
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    if "daemon" in sys.argv:
+        start = "setsid sleep 601 </dev/null >/dev/null 2>&1 & echo $!"
+        subprocess.run(["sh", "-c", start])
+    else:
+        print(subprocess.Popen(["sleep", "601"], **quiet).pid)
+"""
+
+
+@pytest.mark.parametrize("arguments", [["child"], ["daemon"], ["daemon", "torch"]], ids=" ".join)
+def test_a_process_that_outlives_the_program_is_named(shell, arguments):
+    shell.write("job.py", LEAVES_SOMETHING)
+    done = shell.run("pprof-run", "-q", "job.py", *arguments)
+    os.kill(pid := int(done.stdout), signal.SIGKILL)
+    assert done.returncode == 0
+    assert f"Process {pid} (sleep 601) outlived the program" in done.stderr

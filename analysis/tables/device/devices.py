@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pprof_run.analysis.tables.device.gauges import device_names
 from pprof_run.analysis.timeline.kernel_classes import CLASSES
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.analysis.timeline.work import Work
@@ -27,13 +28,12 @@ def class_rows(timeline: Timeline) -> list[KernelRow]:
 
 
 def device_rows(timeline: Timeline) -> list[DeviceRow]:
-    work = timeline.work
-    return [
-        DeviceRow(
-            rank, number, (busy := work.busy[device]).total_ns, int(busy.end[-1] - busy.start[0]), backend
-        )
-        for device, (rank, number, backend) in work.devices.items()
-    ]
+    work, names, rows = timeline.work, device_names(timeline.trace), []
+    for device, key in work.devices.items():
+        busy, (rank, number, backend) = work.busy[device], key
+        span_ns = int(busy.end[-1] - busy.start[0])
+        rows.append(DeviceRow(rank, number, busy.total_ns, span_ns, backend, names.get(key)))
+    return rows
 
 
 def stream_rows(timeline: Timeline) -> list[StreamRow]:
