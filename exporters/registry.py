@@ -12,9 +12,9 @@ ENTRY_POINT_GROUP = "pprof_run.exporters"
 BUILT_IN = {
     "chrome": "timeline.chrome",
     "table": "terminal.table",
-    "html": "html.page",
     "csv": "csv_rows",
     "json": "json_summary",
+    "html": "html.page",
     **{name: name for name in ("pprof", "folded", "parquet")},
 }
 WITHOUT_ARGUMENTS = ("table", "csv", "json", "pprof", "folded")  # beyond those that the summary reads

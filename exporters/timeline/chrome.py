@@ -1,5 +1,6 @@
 """The Chrome trace, in torch.profiler's vocabulary. It is formatted a column at a time."""
 
+import dataclasses
 import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from pprof_run.analysis.faults import Faults
 from pprof_run.analysis.timeline.work import calls_behind
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.timeline.counters import counters
@@ -36,19 +38,27 @@ _Texts = NDArray[np.object_]
 
 
 def write(report: Report, file: BinaryIO) -> None:
-    study = report.study
+    """The events are written whatever becomes of the analyses that add to them."""
+    study, timeline, faults = report.study, report.study.timeline, Faults()
     with ThreadPoolExecutor(_THREADS) as pool:
-        summary = pool.submit(lambda: report.summary)
-        trace = with_frames(marked_trace(study.timeline, study.critical_path))
-        writer = _Writer(trace, steps_drawn(study.timeline))
-        parts = iter((*writer.parts(), counters(trace, study.allocations, writer.base_ns)))
+        summarizing = pool.submit(faults.attempt, "the summary", lambda: report.summary, None)
+        path = faults.attempt("critical_path", lambda: study.critical_path, None)
+        marked = faults.attempt("the timeline's marks", lambda: marked_trace(timeline, path), timeline.trace)
+        trace = faults.attempt("the timeline's frames", lambda: with_frames(marked), marked)
+        writer = _Writer(trace, faults.attempt("the timeline's steps", lambda: steps_drawn(timeline), []))
+        parts = writer.parts()
         # The first parts are formatted while the header still waits for the findings.
         formatting = deque(pool.submit(list, part) for part in itertools.islice(parts, _THREADS + 1))
-        file.write(writer.header(summary.result().findings))
+        points: list[bytes] = faults.attempt(
+            "the timeline's counters", lambda: list(counters(trace, study.allocations, writer.base_ns)), []
+        )
+        summary = summarizing.result()
+        failed = [*(summary.faults if summary else ()), *faults.notices]
+        file.write(writer.header(summary.findings if summary else [], failed))
         while formatting:
             file.writelines(formatting.popleft().result())
             formatting.extend(pool.submit(list, part) for part in itertools.islice(parts, 1))
-    file.write(b"\n]}\n")
+    file.writelines([*points, b"\n]}\n"])
 
 
 class _Writer:
@@ -68,8 +78,8 @@ class _Writer:
         first = int(min([*starts, *(each.time_ns[0] for each in trace.systems if each.time_ns)], default=0))
         self.base_ns = first - first % 1000
 
-    def header(self, findings: list[Finding]) -> bytes:
-        trace = self._trace
+    def header(self, findings: list[Finding], faults: list[str]) -> bytes:
+        trace = self._trace.with_notices(*(each for each in faults if each not in self._trace.run.notices))
         ranks = {process.rank for process in trace.processes if process.is_program} - {None}
         header = {
             "schemaVersion": 1,
@@ -84,7 +94,7 @@ class _Writer:
                 tracks=self._tracks,
                 stacks=trace.stacks,
                 steps=None if trace.steps is None else list(map(embedded.PackedSteps.of, trace.steps)),
-                totals=trace.totals,
+                totals=trace.totals and dataclasses.replace(trace.totals, faults=faults),
                 findings=findings,
                 systems=trace.systems,
             ),
