@@ -89,7 +89,7 @@ class Declared(NamedTuple):
 
 
 def _side(holds: type[Record] | str, *kinds: Kind) -> Any:
-    return dataclasses.field(default_factory=Side, metadata={"declared": Declared(holds, kinds)})
+    return dataclasses.field(default=Side(), metadata={"declared": Declared(holds, kinds)})
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,11 @@ class Sides:
 
     @staticmethod
     def joined(parts: Sequence["Sides"]) -> "Sides":
-        return Sides(**{name: Side.joined([getattr(part, name) for part in parts]) for name in DECLARED})
+        names = {name for part in parts for name, _ in part.filled()}
+        return Sides(**{name: Side.joined([getattr(part, name) for part in parts]) for name in names})
 
     def filled(self) -> Iterator[tuple[str, Side[Any]]]:
-        return ((name, side) for name in DECLARED if len(side := getattr(self, name)))
+        return ((name, side) for name in DECLARED if len((side := getattr(self, name)).rows))
 
     def moved(self, new_rows: Callable[[Ints], Ints]) -> "Sides":
         return Sides(**{name: side.moved(new_rows) for name, side in self.filled()})
@@ -127,7 +128,8 @@ class Sides:
     def compacted(self) -> "Sides":
         return Sides(**{name: side.compacted() for name, side in self.filled()})
 
-    def with_correlations_shifted(self, offset: int) -> "Sides":
+    def with_correlations_shifted(self, offset: int | Ints) -> "Sides":
+        """By one offset, or one for each of `awaited_records`."""
         rows, records = self.awaited_records.rows, self.awaited_records.values
         return dataclasses.replace(
             self, awaited_records=Side(rows, records + np.where(records < 0, 0, offset))

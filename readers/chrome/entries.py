@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections import defaultdict, deque
+from collections import defaultdict
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 
 from pprof_run.model.columns import NONE, Ints, Mask, intern
-from pprof_run.model.kinds import STREAM_WAIT_CATEGORY, Kind, among, kind_of
+from pprof_run.model.kinds import STREAM_WAIT_CATEGORY, Kind, kind_of
 from pprof_run.model.sides import Sides
-from pprof_run.readers.chrome.lifting import KEYS_OF_SIDES, LINKED, as_ids, lift, split, whole_numbers
+from pprof_run.readers.chrome.lifting import Lifted, as_ids, whole_numbers
 from pprof_run.readers.chrome.limits import check_nesting
 
 Id = int | str
@@ -58,23 +58,6 @@ class Entries(NamedTuple):
 COLUMNS = Entries._fields[5:]
 
 
-class _Links(msgspec.Struct, gc=False):
-    correlation: Any = NONE
-    device: Any = NONE
-
-
-# A process or a thread has its name in an argument.
-_FIELDS = {f"field_{at}": key for at, key in enumerate(itertools.chain(["name"], *KEYS_OF_SIDES.values()))}
-_Needed = msgspec.defstruct(
-    "_Needed",
-    [(field, msgspec.Raw, msgspec.Raw()) for field in _FIELDS],
-    bases=(_Links,),
-    rename=_FIELDS,
-    omit_defaults=True,
-    gc=False,
-)
-
-
 class _Event(msgspec.Struct, gc=False):
     ph: str = ""
     cat: str = ""
@@ -85,9 +68,6 @@ class _Event(msgspec.Struct, gc=False):
     dur: int | float = _UNSTATED_US
     id: Id = 0
     sf: Id = NONE
-
-
-class _WholeEvent(_Event, gc=False):
     args: msgspec.Raw = msgspec.Raw(b"{}")
 
 
@@ -95,14 +75,7 @@ class _ExactTime(msgspec.Struct, gc=False):
     ts: Decimal = Decimal(0)
 
 
-_LeanEvent = msgspec.defstruct(
-    "_LeanEvent", [("args", _Needed, msgspec.field(default_factory=_Needed))], bases=(_Event,), gc=False
-)
-_DECODERS: dict[bool, msgspec.json.Decoder[list[Any]]] = {
-    False: msgspec.json.Decoder(list[_WholeEvent], strict=False),
-    True: msgspec.json.Decoder(list[_LeanEvent], strict=False),  # type: ignore[valid-type]
-}
-_LINKS = msgspec.json.Decoder(list[_Links], float_hook=float)
+_EVENTS = msgspec.json.Decoder(list[_Event], strict=False)
 _KEY = attrgetter(*Key._fields)
 
 
@@ -118,7 +91,7 @@ def decode_entries(text: bytes, lean: bool) -> Entries | None:
     try:
         if not listed.isascii():
             listed.decode()  # raw arguments are not checked otherwise
-        return _to_columns(listed, _DECODERS[lean].decode(listed), lean)
+        return _to_columns(listed, _EVENTS.decode(listed), lean)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
 
@@ -160,48 +133,28 @@ def _to_columns(text: bytes, events: list[Any], lean: bool) -> Entries:
     if start.dtype.kind == "f" and (np.abs(start) >= _EXACT_IN_A_FLOAT_US).any():
         exact = _chosen(msgspec.json.decode(text, type=list[_ExactTime]), is_kept)
         start = np.array([each.ts if each.ts.is_finite() else _LATEST_US for each in exact], object)
-    is_linked, values = among(kind, LINKED), list(map(attrgetter("args"), events))
-    linked = _chosen(values, is_linked)
-    links = linked if lean else _LINKS.decode(b"[%b]" % b",".join(linked))
-    mistyped: set[str] = set()
-    correlation, device = np.full((2, len(key)), NONE)
-    correlation[is_linked], device[is_linked] = (
-        _ids(name, links, mistyped) for name in ("correlation", "device")
-    )
-    if lean:
-        # Without it, most events' objects are the same few.
-        deque(map(setattr, links, itertools.repeat("correlation"), itertools.repeat(NONE)), 0)
-        values, position = intern(split(msgspec.json.encode(values)))
-    lifted = lift(values, position if lean else np.arange(len(values)), kind)
+    lifted = Lifted(map(attrgetter("args"), events), kind, lean)
     check_nesting(lifted.arguments)
+    stacks = list(map(attrgetter("sf"), events))
+    stack = np.full(len(key), NONE) if stacks.count(NONE) == len(stacks) else as_ids(whole_numbers(stacks)[0])
     return Entries(
         keys,
         lifted.arguments,
         list(map(attrgetter("id"), _chosen(events, is_flow[key]))),
         lifted.sides,
-        lifted.mistyped | mistyped,
+        lifted.mistyped,
         key,
         _nanoseconds(start),
         _nanoseconds(np.array(list(map(attrgetter("dur"), events)))),
-        correlation.copy(),
-        device.clip(max=2**31 - 1).astype(np.int32),
-        _ids("sf", events, set()).clip(max=2**31 - 1).astype(np.int32),
+        lifted.correlation,
+        lifted.device.clip(max=2**31 - 1).astype(np.int32),
+        stack.clip(max=2**31 - 1).astype(np.int32),
         lifted.argument,
     )
 
 
 def _chosen(values: list[Any], which: Mask) -> list[Any]:
     return values if which.all() else list(itertools.compress(values, which.tolist()))
-
-
-def _ids(field: str, holders: list[Any], mistyped: set[str]) -> Ints:
-    values = list(map(attrgetter(field), holders))
-    if values.count(NONE) == len(values):
-        return np.full(len(values), NONE)
-    numbers, is_whole = whole_numbers(values)
-    if np.count_nonzero(~is_whole) > values.count(None):
-        mistyped.add(field)
-    return as_ids(numbers)
 
 
 def _nanoseconds(microseconds: Any) -> Ints:

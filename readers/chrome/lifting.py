@@ -4,71 +4,162 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from pprof_run.model.columns import NONE, Ints, Mask, follow, intern, only_used
+from pprof_run.model.columns import NONE, Ints, Mask, intern
 from pprof_run.model.kinds import ON_DEVICE, Kind
 from pprof_run.model.side import Side
 from pprof_run.model.sides import DECLARED, Record, Sides, Whole
 from pprof_run.model.trace import Trace
+from pprof_run.readers.chrome.limits import check_nesting
 
-LINKED = (Kind.RUNTIME_CALL, *ON_DEVICE)  # the kinds that have a correlation
-KEYS_OF_SIDES = {
+_ID_RANGE = 1 << 53  # leaves room to shift ids when traces merge
+_ABSENT = msgspec.Raw()
+_ENCODER = msgspec.json.Encoder()
+_OBJECTS = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
+_RAW_VALUES = msgspec.json.Decoder(list[msgspec.Raw])
+_INTEGERS = msgspec.json.Decoder(list[int])
+_VALUES = msgspec.json.Decoder(list[Any], float_hook=float)  # or a number too large for a float is an error
+_KEYS = {
     name: (holds,) if isinstance(holds, str) else holds.__struct_encode_fields__
     for name, (holds, _) in DECLARED.items()
 }
-_ID_RANGE = 1 << 53  # leaves room to shift ids when traces merge
-_ABSENT = msgspec.Raw()
-_Members = dict[str, msgspec.Raw]
-_OBJECTS = msgspec.json.Decoder(list[_Members])
-_VALUES = msgspec.json.Decoder(list[Any], float_hook=float)  # or a number too large for a float is an error
-_RAW_VALUES = msgspec.json.Decoder(list[msgspec.Raw])
-_Text = bytes | msgspec.Raw
 
 
-class Lifted(NamedTuple):
-    sides: Sides
-    arguments: list[bytes]  # what is left, with no white space
-    argument: Ints  # of each event: into `arguments`, or NONE
-    mistyped: set[str]  # the keys that had a value of an unexpected type, which is among what is left
+class Lifted:
+    """What is in `objects`, one for each event. With `lean`, what no column holds is dropped."""
+
+    def __init__(self, objects: Iterable[msgspec.Raw], kind: Ints, lean: bool = False) -> None:
+        self.correlation, self.device = np.full(len(kind), NONE), np.full(len(kind), NONE)
+        self.arguments: list[bytes] = []  # what is left of the objects, each on one line
+        self.argument = np.full(len(kind), NONE, np.int32)  # into `arguments`
+        self.mistyped: set[str] = set()  # the keys that had a value of an unexpected type, which is left
+        parts, texts = [], np.fromiter(objects, object, len(kind))
+        for each in map(Kind, np.flatnonzero(np.bincount(kind)).tolist()):
+            rows = np.flatnonzero(kind == each)
+            # A process or a thread has its name in an argument.
+            members = _Members(_ENCODER.encode(texts[rows].tolist()), each, lean and each != Kind.OTHER)
+            parts.append(self._lift(members, each, rows))
+            self._keep(members.left(), rows)
+        self.sides = Sides.joined(parts)
+
+    def _lift(self, members: "_Members", kind: Kind, rows: Ints) -> Sides:
+        if members.has("correlation"):
+            linked = self._numbers(members, "correlation", rows)
+            self.correlation[linked.rows] = as_ids(linked.values)
+        if members.has("device"):
+            placed = self._numbers(members, "device", rows, stays=kind != Kind.SYNC_EVENT)
+            self.device[placed.rows] = as_ids(placed.values)
+        return Sides(
+            **{
+                name: self._numbers(members, holds, rows)
+                if isinstance(holds, str)
+                else self._records(members, holds, rows)
+                for name, (holds, kinds) in DECLARED.items()
+                if kind in kinds and any(map(members.has, _KEYS[name]))
+            }
+        )
+
+    def _numbers(self, members: "_Members", key: str, rows: Ints, stays: bool = False) -> Side[Any]:
+        texts = members.take(key, stays)
+        with contextlib.suppress(
+            msgspec.DecodeError, ValueError, OverflowError
+        ):  # unless each has an integer
+            return Side.of(rows, np.fromiter(_INTEGERS.decode(_ENCODER.encode(texts)), np.int64, len(rows)))
+        given = np.flatnonzero(np.fromiter(map(len, texts), bool, len(texts)))
+        numbers, is_whole = whole_numbers(_VALUES.decode(_ENCODER.encode(list(filter(None, texts)))))
+        self._set_aside(members, key, texts, given[~is_whole])
+        return Side.of(rows[given[is_whole]], numbers[is_whole])
+
+    def _records(self, members: "_Members", record: type[Record], rows: Ints) -> Side[Any]:
+        columns = {key: members.take(key) for key in record.__struct_encode_fields__}
+        texts, text = intern(map(b"\0".join, zip(*columns.values(), strict=True)))  # JSON holds no NUL
+        records, refused = zip(*(_record(record, each) for each in texts), strict=True)
+        for key in set().union(*refused):
+            self._set_aside(
+                members, key, columns[key], np.flatnonzero(np.array([key in each for each in refused])[text])
+            )
+        is_given = np.array([each != record() for each in records])[text]
+        return Side.of(rows[is_given], text[is_given], records)
+
+    def _set_aside(self, members: "_Members", key: str, texts: list[msgspec.Raw], positions: Ints) -> None:
+        for at in positions.tolist():
+            if bytes(texts[at]) != b"null":
+                self.mistyped.add(key)
+            if key != "correlation":  # a merge could not shift it
+                members.put_back(at, key, texts[at])
+
+    def _keep(self, left: list[bytes], rows: Ints) -> None:
+        if left:
+            texts, text = intern([b"{}", *left])
+            self.argument[rows] = np.where(text[1:] > 0, text[1:] - 1 + len(self.arguments), NONE)
+            self.arguments += texts[1:]
 
 
-def lift(objects: Sequence[_Text], object_of_event: Ints, kind: Ints) -> Lifted:
-    """An event whose object is NONE has none."""
-    parts, left, mistyped = [], list[bytes](), set[str]()
-    argument = np.full(len(kind), NONE, np.int32)
-    for each in np.unique(kind[object_of_event != NONE]).tolist():
-        rows = np.flatnonzero((kind == each) & (object_of_event != NONE))
-        own, position = only_used(objects, object_of_event[rows])
-        text, sides = _lift_from_kind(b"[%b]" % b",".join(own), Kind(each), mistyped)
-        texts, text_of_object = intern([b"{}", *split(msgspec.json.format(text, indent=-1))])
-        if not all(map(bytes.startswith, texts, itertools.repeat(b"{"))):
-            raise msgspec.ValidationError("arguments that are no object")
-        number = text_of_object[1:][position]
-        argument[rows] = np.where(number > 0, number - 1 + len(left), NONE)
-        left += texts[1:]
-        parts.append(Sides(**{name: _spread(side, position, rows) for name, side in sides.items()}))
-    return Lifted(Sides.joined(parts), left, argument, mistyped)
+class _Members:
+    """The members of a JSON list of objects, for taking out those that events of a kind are known to have."""
+
+    def __init__(self, listed: bytes, kind: Kind, lean: bool) -> None:
+        self._lean, self._keys = lean, _keys_of(kind)
+        self._objects: list[Any] = (_only(kind) if lean else _OBJECTS).decode(listed)
+        if not lean:
+            self._present: set[str] = set().union(*self._objects)
+        elif self._objects.count(type(self._objects[0])()) == len(self._objects):
+            self._present = set()
+        else:
+            self._present = {key for key in self._keys if any(map(self._getter(key), self._objects))}
+
+    def has(self, key: str) -> bool:
+        return key in self._keys and key in self._present
+
+    def take(self, key: str, stays: bool = False) -> list[msgspec.Raw]:
+        if key not in self._present:
+            return [_ABSENT] * len(self._objects)
+        if self._lean:
+            return list(map(self._getter(key), self._objects))
+        return list(
+            map(
+                dict.get if stays else dict.pop,
+                self._objects,
+                itertools.repeat(key),
+                itertools.repeat(_ABSENT),
+            )
+        )
+
+    def put_back(self, position: int, key: str, text: msgspec.Raw) -> None:
+        if not self._lean:
+            self._objects[position][key] = text
+
+    def left(self) -> list[bytes]:
+        if self._lean:
+            return []
+        lines = _ENCODER.encode_lines(self._objects).splitlines()
+        if len(lines) == len(self._objects):
+            return lines
+        return list(map(bytes, _RAW_VALUES.decode(msgspec.json.format(_ENCODER.encode(self._objects), indent=-1))))
+
+    def _getter(self, key: str) -> Callable[[object], msgspec.Raw]:
+        return attrgetter(f"field_{self._keys.index(key)}")
 
 
 def with_sides(trace: Trace) -> Trace:
     """For one that has none yet."""
-    sides, arguments, argument, _ = lift(trace.arguments, trace.events.arguments, trace.events.kind)
-    events = trace.events.replace(arguments=argument)
-    return dataclasses.replace(trace, events=events, arguments=arguments, sides=sides)
-
-
-def split(listed: bytes) -> Iterable[bytes]:
-    """The texts of a JSON list's values."""
-    return map(bytes, _RAW_VALUES.decode(listed))
+    objects = list(map(msgspec.Raw, [*trace.arguments, b"{}"]))
+    lifted = Lifted(map(objects.__getitem__, trace.events.arguments.tolist()), trace.events.kind)
+    events = trace.events.replace(arguments=lifted.argument)
+    return dataclasses.replace(trace, events=events, arguments=lifted.arguments, sides=lifted.sides)
 
 
 def whole_number(value: object) -> int | None:
     """jq and JavaScript write 7 back as 7.0, and some tools as "7"."""
+    if isinstance(value, float | Decimal) and float(value).is_integer():
+        value = int(value)
     try:
         number: int = msgspec.convert(value, Whole, strict=False)
     except msgspec.ValidationError:
@@ -90,56 +181,26 @@ def as_ids(numbers: Ints) -> Ints:
     return np.where(numbers < 0, NONE, numbers % _ID_RANGE)
 
 
-def _lift_from_kind(listed: bytes, kind: Kind, mistyped: set[str]) -> tuple[bytes, dict[str, Side[Any]]]:
-    """What is left of a list of objects, and tables whose rows are positions in it."""
-    names = [name for name, declared in DECLARED.items() if kind in declared.kinds]
-    # These are written from the events' own columns.
-    dropped = ["correlation"] * (kind in LINKED) + ["device"] * (kind == Kind.SYNC_EVENT)
-    keys = itertools.chain(dropped, *map(KEYS_OF_SIDES.__getitem__, names))
-    if not any(b'"%b"' % key.encode() in listed for key in keys):
-        return listed, {}
-    objects = _OBJECTS.decode(listed)
-    present: set[str] = set().union(*objects)
-
-    def take(key: str) -> list[msgspec.Raw]:
-        if key not in present:
-            return [_ABSENT] * len(objects)
-        return list(map(dict.pop, objects, itertools.repeat(key), itertools.repeat(_ABSENT)))
-
-    for key in dropped:
-        take(key)
-    sides = {}
-    for name in names:
-        if not present.isdisjoint(KEYS_OF_SIDES[name]):
-            holds, columns = DECLARED[name].holds, {key: take(key) for key in KEYS_OF_SIDES[name]}
-            sides[name], refused = (
-                _numbers(holds, columns[holds]) if isinstance(holds, str) else _records(holds, columns)
-            )
-            for at, key in refused:
-                objects[at][key] = columns[key][at]
-                mistyped.update([key] * (bytes(columns[key][at]) != b"null"))
-    return msgspec.json.encode(objects), sides
+@functools.cache
+def _keys_of(kind: Kind) -> list[str]:
+    links = ["correlation", "device"] if kind in ON_DEVICE else ["correlation"] * (kind == Kind.RUNTIME_CALL)
+    return [*links, *(key for name, each in DECLARED.items() if kind in each.kinds for key in _KEYS[name])]
 
 
-def _numbers(key: str, column: list[msgspec.Raw]) -> tuple[Side[Any], list[tuple[int, str]]]:
-    given = np.flatnonzero(np.fromiter(map(len, column), bool, len(column)))
-    numbers, is_whole = whole_numbers(_VALUES.decode(b"[%b]" % b",".join(filter(None, column))))
-    return Side.of(given[is_whole], numbers[is_whole]), [(at, key) for at in given[~is_whole].tolist()]
-
-
-def _records(
-    record: type[Record], columns: dict[str, list[msgspec.Raw]]
-) -> tuple[Side[Any], list[tuple[int, str]]]:
-    texts, text = intern(map(b"\0".join, zip(*columns.values(), strict=True)))  # JSON holds no NUL
-    records, refused = zip(*(_record(record, each) for each in texts), strict=True)
-    given = np.flatnonzero(np.array([each != record() for each in records])[text])
-    faulty = np.flatnonzero(np.array(list(map(bool, refused)))[text]).tolist()
-    return Side.of(given, text[given], records), [(at, key) for at in faulty for key in refused[text[at]]]
+@functools.cache
+def _only(kind: Kind) -> msgspec.json.Decoder[list[Any]]:
+    """It skips the other members, at a fraction of the cost of a dict."""
+    fields = {f"field_{at}": key for at, key in enumerate(_keys_of(kind))}
+    holder = msgspec.defstruct(
+        "Holder", [(name, msgspec.Raw, _ABSENT) for name in fields], rename=fields, gc=False
+    )
+    return msgspec.json.Decoder(list[holder])  # type: ignore[valid-type]
 
 
 @functools.lru_cache(maxsize=4096)
 def _record(record: type[Record], texts: bytes) -> tuple[Record, list[str]]:
     """With the keys whose values it could not take."""
+    check_nesting([texts])
     values, refused = [], []
     for (key, decoder), text in zip(_decoders(record), texts.split(b"\0"), strict=True):
         value = None
@@ -154,9 +215,3 @@ def _record(record: type[Record], texts: bytes) -> tuple[Record, list[str]]:
 def _decoders(record: type[Record]) -> list[tuple[str, msgspec.json.Decoder[Any]]]:
     fields = msgspec.structs.fields(record)
     return [(each.encode_name, msgspec.json.Decoder(each.type, strict=False)) for each in fields]
-
-
-def _spread(side: Side[Any], object_of_event: Ints, rows: Ints) -> Side[Any]:
-    """From a table of objects to one of the events that have them."""
-    position = side.positions(object_of_event)
-    return Side.of(rows[position != NONE], follow(side.values, position[position != NONE]), side.records)

@@ -163,8 +163,7 @@ def _embedded(path: Path, metadata: dict[str, Any]) -> embedded.Embedded | None:
 
 def _base_ns(metadata: dict[str, Any]) -> int:
     given = metadata.get("baseTimeNanoseconds") or 0
-    # As a float it is too large to be exact, which only moves the whole trace a little.
-    base = whole_number(int(given) if isinstance(given, float) else given)
+    base = whole_number(given)
     if base is None or not 0 <= base < _LATEST_BASE_NS:
         raise msgspec.ValidationError(f"its baseTimeNanoseconds, {given}, is no time")
     return base

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from pprof_run.model.text import count_of
+from pprof_run.readers.chrome.lifting import whole_number
 from pprof_run.readers.chrome.limits import TOO_DEEP, OverLimit, check_nesting
 
 # Where one event probably ends and the next begins. Only a parse can tell for sure.
@@ -55,6 +56,7 @@ _NOTICES = {
 }
 _DECODER = json.JSONDecoder(parse_float=Decimal)
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
+_METADATA = msgspec.json.Decoder(dict[str, Any])
 _NEVER = 10**30  # a time that is then set aside
 
 
@@ -73,7 +75,7 @@ class Repairer:
             if self._counts[kind]
         ]
 
-    def events_in(self, data: bytes, is_last: bool) -> tuple[list[bytes], bytes]:
+    def events_in(self, data: bytearray, is_last: bool) -> tuple[list[bytes], bytes]:
         """Valid events, and what is left: one that is not yet whole, or all that follows the list."""
         text, at, events = self._as_text(data), 0, []
         while (at := _skip_separators(text, at)) < len(text):
@@ -104,18 +106,16 @@ class Repairer:
     def metadata_in(self, data: bytes) -> dict[str, Any] | None:
         check_nesting([data])
         text = self._as_text(_without_lone_surrogates(data))
-        escaped = _escaped(_RAW_PATH, text)
-        for attempt in dict.fromkeys((text, escaped, _quote_non_numbers(escaped))):
-            try:
-                metadata = msgspec.json.decode(attempt, type=dict[str, Any])
-            except msgspec.DecodeError:
-                continue
-            if attempt != text:
-                self._counts.update(names=escaped != text, numbers=attempt != escaped)
+        with contextlib.suppress(msgspec.DecodeError):
+            return _METADATA.decode(text)
+        quoted = _quote_non_numbers(escaped := _escaped(_RAW_PATH, text))
+        with contextlib.suppress(msgspec.DecodeError):
+            metadata = _METADATA.decode(quoted)
+            self._counts.update(names=escaped != text, numbers=quoted != escaped)
             return metadata
         return None
 
-    def _as_text(self, data: bytes) -> str:
+    def _as_text(self, data: bytes | bytearray) -> str:
         text = data.decode(errors="replace")
         self._has_bad_bytes |= text.count("\ufffd") > data.count("\ufffd".encode())
         return text
@@ -156,7 +156,8 @@ class Repairer:
         for field in {"ts", "dur"} & event.keys():
             event[field] = _as_time(event[field])
         for field in {"pid", "tid", "id", "sf"} & event.keys():
-            event[field] = _as_id(event[field])
+            if isinstance(event[field], Decimal):
+                event[field] = whole_number(event[field])
         wrong = [
             field for field, types in _TYPES.items() if field in event and type(event[field]) not in types
         ]
@@ -164,14 +165,6 @@ class Repairer:
         return _ENCODER.encode(
             {field: value for field, value in event.items() if field in _TYPES and field not in wrong}
         )
-
-
-def _as_id(value: object) -> object:
-    """As the fast decoder does, takes 7.0 for 7."""
-    is_whole = (
-        isinstance(value, Decimal) and value.is_finite() and value.adjusted() < 15 and value == int(value)
-    )
-    return int(value) if is_whole else value  # type: ignore[call-overload]
 
 
 def _parse(text: str, at: int) -> tuple[Any, int]:
