@@ -1,4 +1,7 @@
-"""Folded stacks, for flame-graph tools: a line for each call path, with its self time in nanoseconds."""
+"""Folded stacks, for flame-graph tools: a line for each call path, with its self time in nanoseconds.
+
+A trace with no ops or scopes has its device time instead.
+"""
 
 from typing import BinaryIO
 
@@ -9,7 +12,9 @@ extension = ".folded"
 
 
 def write(report: Report, file: BinaryIO) -> None:
-    for path in report.study.call_paths:
-        if path.self_ns:
+    paths = report.study.call_paths
+    has_host = any(path.self_ns for path in paths)
+    for path in paths:
+        if time_ns := path.self_ns if has_host else path.device_ns:
             frames = (printable(frame).replace(";", ",") or "(no name)" for frame in path.frames)
-            file.write(f"{';'.join(frames)} {path.self_ns}\n".encode())
+            file.write(f"{';'.join(frames)} {time_ns}\n".encode())

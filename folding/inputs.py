@@ -15,7 +15,7 @@ from pprof_run.model.merge import merge
 from pprof_run.model.run import Run
 from pprof_run.model.trace import Trace
 from pprof_run.readers.chrome.reader import read_chrome
-from pprof_run.readers.inputs import distinct_files, passed_over
+from pprof_run.readers.inputs import list_files
 from pprof_run.readers.spool.run import is_spool
 
 _HOLDS_NOTHING = "holds no PyTorch ops and no device activity."
@@ -32,10 +32,13 @@ def _is_empty(run: Run) -> bool:
 
 
 def without_strays(
-    results: Mapping[Path, _Result | UnreadableTrace], paths: Sequence[Path], run_of: Callable[[_Result], Run]
+    results: Mapping[Path, _Result | UnreadableTrace],
+    paths: Sequence[Path],
+    run_of: Callable[[_Result], Run],
+    notices: list[str] | None = None,
 ) -> tuple[list[_Result], list[str]]:
     """A folder may hold other files, or one rank's damaged one. A file that the user named must be read."""
-    notices = [each for path in paths if path.is_dir() and not is_spool(path) for each in passed_over(path)]
+    notices = list_files(paths).notices if notices is None else list(notices)
     strays = {file: result for file, result in results.items() if isinstance(result, UnreadableTrace)}
     for file in strays.keys() & set(paths):
         raise strays[file]
@@ -58,12 +61,13 @@ def without_strays(
 def read_traces(paths: Sequence[Path], lean: bool = False, jobs: int = 1) -> Trace:
     """Holds them all at once."""
     results: dict[Path, Trace | UnreadableTrace] = {}
-    for file in distinct_files(paths):
+    files, notices = list_files(paths)
+    for file in files:
         try:
             results[file] = read_file(file, lean, jobs)
         except UnreadableTrace as error:
             results[file] = error
-    traces, notices = without_strays(results, paths, lambda trace: trace.run)
+    traces, notices = without_strays(results, paths, lambda trace: trace.run, notices)
     if len(traces) == 1:
         return traces[0].with_notices(*notices)
     ranked, rank_notices = _with_ranks(list(map(_with_whole_run, traces)))

@@ -4,6 +4,12 @@ import functools
 import re
 from enum import IntEnum
 
+import numpy as np
+
+from pprof_run.model.columns import Ints, is_in
+from pprof_run.model.kinds import MAYBE_PAGEABLE_COPY, Kind
+from pprof_run.model.trace import Trace
+
 
 class Call(IntEnum):
     OTHER = 0
@@ -18,7 +24,7 @@ class Call(IntEnum):
     ALLOCATION = 9
 
 
-BLOCKING = (Call.BLOCKING_COPY, Call.STREAM_SYNC, Call.EVENT_SYNC, Call.DEVICE_SYNC, Call.ALLOCATION)
+_BLOCKING = (Call.BLOCKING_COPY, Call.STREAM_SYNC, Call.EVENT_SYNC, Call.DEVICE_SYNC, Call.ALLOCATION)
 
 # The first that matches decides.
 _PATTERNS = {
@@ -26,7 +32,7 @@ _PATTERNS = {
     Call.EVENT_SYNC: r"event(host)?synchronize|synchronizeevent|^(ur|pi)events?wait$",
     Call.DEVICE_SYNC: r"(device|ctx|thread)synchronize|synchronizedevice",
     Call.ASYNC_COPY: r"memcpy.*async|(enqueue|append).*(memcpy|memorycopy)",
-    Call.OTHER: r"async|graph.*node|fromPool|enqueue.*mem",
+    Call.OTHER: r"async|graph.*node|fromPool|enqueue.*mem|(?-i:MemSet[A-Z][a-z])",
     Call.BLOCKING_COPY: r"^[a-z]+mem(cpy|set)",
     Call.ALLOCATION: r"^[a-z]+?(malloc|free|memalloc|memfree|host(alloc|malloc|free|register|unregister))"
     r"(host|managed|pitch|3d|3darray|array|withflags)?(_v\d+)?$",
@@ -34,6 +40,17 @@ _PATTERNS = {
     Call.BEGIN_CAPTURE: r"begincapture",
     Call.END_CAPTURE: r"endcapture",
 }
+
+
+def calls_that_may_block(trace: Trace) -> Ints:
+    """Their rows. An asynchronous copy is among them if the host's memory may be pageable."""
+    events = trace.events
+    calls, copies = events.rows_of(Kind.RUNTIME_CALL), events.rows_of(Kind.COPY)
+    call = trace.classify(call_of, calls)
+    pageable = is_in(
+        events.correlation[calls], events.correlation[copies[trace.is_named(MAYBE_PAGEABLE_COPY, copies)]]
+    )
+    return calls.compress(np.isin(call, _BLOCKING) | ((call == Call.ASYNC_COPY) & pageable))
 
 
 @functools.cache

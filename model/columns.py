@@ -1,6 +1,7 @@
 """Operations on columns that readers, analyses and exporters share."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -76,6 +77,13 @@ def runs(column: Ints) -> list[slice]:
     return list(map(slice, edges[:-1], edges[1:])) if len(column) else []
 
 
+def grouped(keys: Ints) -> defaultdict[int, Ints]:
+    """The rows that have each key, in order. Any other key has none."""
+    order = stable_order(keys)
+    rows = {int(keys[order[stretch.start]]): order[stretch] for stretch in runs(keys[order])}
+    return defaultdict(lambda: order[:0], rows)
+
+
 def look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
     """For each wanted key, the value of its first occurrence in `keys`, or NONE. NONE is never a key."""
     if not len(keys):
@@ -87,6 +95,8 @@ def look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
 
 def follow(table: Ints | Sequence[int], rows: Ints) -> Ints:
     """`table[rows]`, where NONE stays NONE."""
+    if len(table) > np.size(rows):
+        return np.where(rows == NONE, NONE, np.asarray(table)[rows].astype(np.int64))
     return np.append(np.asarray(table, np.int64), NONE)[rows]
 
 

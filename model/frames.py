@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from pprof_run.model.run import Stack
 
-FRAME_NAME = re.compile(r"(.+)\((\d+)\): ")  # as torch.profiler spells a frame
+FRAME_NAME = re.compile(r"(.+)\((\d+)\): ", re.DOTALL)  # as torch.profiler spells a frame
 _INSTALLED = re.compile(r"(^|/)(site|dist)-packages/|/bin/[^/.]+$")
 _PLUMBING = re.compile(
     r"^<(?!string>|stdin>|ipython)|/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|"

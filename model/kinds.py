@@ -73,6 +73,7 @@ _RENAMED_SINCE_2021 = {
 # Older files list torch's own scopes among the ops.
 _TORCHS_SCOPES = re.compile(r"(ProfilerStep|Optimizer\.\w+|enumerate\(Data(Loader|Pipe)\))#")
 PAGEABLE_COPY = re.compile(r".*Pageable")
+MAYBE_PAGEABLE_COPY = re.compile(r".*(Pageable|\(Host ->|-> Host\))")  # ROCm does not say which kind it is
 _MTIA_KINDS = {"event_wait": Kind.DEVICE_WAIT, "event_record": Kind.DEVICE_WAIT, "dma_request": Kind.COPY}
 
 

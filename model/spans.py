@@ -43,7 +43,14 @@ class Spans(NamedTuple):
     def take(self, which: Mask) -> Spans:
         return Spans(self.start[which], self.end[which])
 
+    def near(self, start: int, end: int) -> Spans:
+        """Those that reach into this stretch."""
+        kept = slice(self.end.searchsorted(start), self.start.searchsorted(end, "right"))
+        return Spans(self.start[kept], self.end[kept])
+
     def union(self, other: Spans) -> Spans:
+        if not len(other.start):
+            return self
         return Spans.of(np.append(self.start, other.start), np.append(self.end, other.end))
 
     @property

@@ -182,6 +182,16 @@ class Trace:
             stacks=stacks,
         )
 
+    def without_empty_processes(self) -> Trace:
+        used = {self.lanes[at].pid for at in np.flatnonzero(np.bincount(self.events.lane)).tolist()}
+        is_kept = np.array([lane.pid in used for lane in self.lanes], bool)
+        return dataclasses.replace(
+            self,
+            events=self.events.replace(lane=(np.cumsum(is_kept) - 1)[self.events.lane]),
+            lanes=[lane for lane in self.lanes if lane.pid in used],
+            processes=[process for process in self.processes if process.pid in used],
+        )
+
     def with_run(self, **changes: Any) -> Trace:
         return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
 
@@ -212,7 +222,10 @@ class Trace:
         return "stacks" in self.run.detail or bool(self.events.is_any([Kind.PYTHON_FRAME]).any())
 
     def pids(self, rows: Ints) -> Ints:
-        return np.array([lane.pid for lane in self.lanes], np.int64)[self.events.lane[rows]]
+        lanes = self.events.lane[rows]
+        if len(lanes) < len(self.lanes):
+            return np.array([self.lanes[at].pid for at in lanes.tolist()], np.int64)
+        return np.array([lane.pid for lane in self.lanes], np.int64)[lanes]
 
     def process_of_lanes(self) -> list[Process]:
         by_pid = {process.pid: process for process in self.processes}

@@ -1,7 +1,8 @@
 """Chooses which of a folder's files are read as traces."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pprof_run.model.compression import COMPRESSED_SUFFIXES
 from pprof_run.model.errors import UnreadableTrace
@@ -11,42 +12,36 @@ from pprof_run.readers.spool.run import is_spool
 _TRACE_ENDINGS = tuple(kind + packed for kind in (".json", ".trace") for packed in ("", *COMPRESSED_SUFFIXES))
 
 
-def _files_in(path: Path) -> list[Path]:
-    """What would be read for `path`."""
-    if not path.is_dir() or is_spool(path):
-        return [path]
-    files = _candidates(path)
-    return [file for file in files if not _is_packed_copy(file, files)]
+class Listing(NamedTuple):
+    files: list[Path]
+    notices: list[str]  # of what was passed over
 
 
-def _candidates(folder: Path) -> dict[Path, None]:
-    try:
-        children = sorted(folder.iterdir())
-    except OSError as error:
-        raise UnreadableTrace(f"cannot read {folder}: {error.strerror}.") from error
-    # macOS leaves a hidden `._name` beside each file that it copies.
-    visible = (child for child in children if not child.name.startswith("."))
-    return dict.fromkeys(
-        child for child in visible if child.name.lower().endswith(_TRACE_ENDINGS) or is_spool(child)
-    )
-
-
-def _is_packed_copy(file: Path, files: Container[Path]) -> bool:
-    """As `gunzip -k` leaves one, or an export beside its source."""
-    return file.suffix in COMPRESSED_SUFFIXES and file.with_suffix("") in files
-
-
-def passed_over(folder: Path) -> list[str]:
-    files = _candidates(folder)
-    notices = [
-        f"Skipped {file}, which is taken to be a copy of {file.stem}."
-        for file in files
-        if _is_packed_copy(file, files)
+def list_files(paths: Sequence[Path]) -> Listing:
+    parts = [
+        _in_folder(path) if path.is_dir() and not is_spool(path) else Listing([path], []) for path in paths
     ]
-    if below := sorted({file.parent for file in folder.glob("[!.]*/*trace*.json*")} - files.keys()):
-        notices.append(f"Did not read {count_of(len(below), 'subfolder')} with traces, such as {below[0]}.")
-    return notices
+    files = {file.resolve(): file for part in parts for file in part.files}
+    return Listing(list(files.values()), [notice for part in parts for notice in part.notices])
 
 
 def distinct_files(paths: Sequence[Path]) -> list[Path]:
-    return list({file.resolve(): file for path in paths for file in _files_in(path)}.values())
+    return list_files(paths).files
+
+
+def _in_folder(folder: Path) -> Listing:
+    try:
+        children = list(folder.iterdir())
+    except OSError as error:
+        raise UnreadableTrace(f"cannot read {folder}: {error.strerror}.") from error
+    # macOS leaves a hidden `._name` beside each file that it copies.
+    visible = {child for child in children if not child.name.startswith(".")}
+    files = {child for child in visible if child.name.lower().endswith(_TRACE_ENDINGS) or is_spool(child)}
+    # As `gunzip -k` leaves one, or an export beside its source.
+    copies = {file for file in files if file.suffix in COMPRESSED_SUFFIXES and file.with_suffix("") in files}
+    notices = [f"Skipped {file}, which is taken to be a copy of {file.stem}." for file in sorted(copies)]
+    if below := sorted(
+        child for child in visible - files if child.is_dir() and any(child.glob("*trace*.json*"))
+    ):
+        notices.append(f"Did not read {count_of(len(below), 'subfolder')} with traces, such as {below[0]}.")
+    return Listing(sorted(files - copies), notices)

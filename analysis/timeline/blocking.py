@@ -7,8 +7,8 @@ import numpy as np
 from pprof_run.analysis.timeline.copies import Copies
 from pprof_run.analysis.timeline.stream_waits import recorded_work
 from pprof_run.analysis.timeline.work import Work
-from pprof_run.model.calls import BLOCKING, Call, call_of
-from pprof_run.model.columns import NONE, Ints, Mask, follow, look_up
+from pprof_run.model.calls import Call, call_of, calls_that_may_block
+from pprof_run.model.columns import NONE, Ints, Mask, follow, grouped, is_in, look_up
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import parents
 from pprof_run.model.run import STALLS_TID
@@ -31,10 +31,10 @@ class Blocking(NamedTuple):
 
 def find_blocking(trace: Trace, work: Work, copies: Copies) -> Blocking:
     events = trace.events
-    calls = events.rows_of(Kind.RUNTIME_CALL)
-    rows = np.union1d(
-        calls[np.isin(trace.classify(call_of, calls), BLOCKING)], copies.call[copies.holds_host]
-    )
+    rows = calls_that_may_block(trace)
+    rows = rows[
+        (trace.classify(call_of, rows) != Call.ASYNC_COPY) | is_in(rows, copies.call[copies.holds_host])
+    ]
     # A runtime call may enclose the driver call that does its waiting.
     outer = parents(events.lane[rows], events.end[rows])
     rows = rows[(outer == NONE) | (events.durations(rows) == 0)]
@@ -67,16 +67,21 @@ def _awaited(trace: Trace, work: Work, rows: Ints, copy: Ints) -> tuple[Ints, Ma
     reported_lane = follow(events.lane, report)
 
     # If all that the device had been given ended within the call, that is what ended the wait.
-    reported_device, pids = follow(work.device_of_lane, reported_lane), trace.pids(rows)
     awaited, drained = np.full(len(rows), NONE), np.zeros(len(rows), bool)
+    latest_end = end + _SKEW_NS * (call != Call.ALLOCATION)
+    unreported = np.flatnonzero(report == NONE)
+    of_device, of_pid = (
+        grouped(follow(work.device_of_lane, reported_lane)),
+        grouped(trace.pids(rows[unreported])),
+    )
     for device, hosts in work.hosts.items():
-        is_its = np.where(
-            report == NONE, np.isin(pids, hosts) | (len(work.hosts) == 1), reported_device == device
-        )
-        last = work.last_to_finish(np.full(len(rows), device), start)
-        done = follow(work.end, last)
-        fits = is_its & (done <= end + _SKEW_NS * (call != Call.ALLOCATION))
-        awaited, drained = np.where(fits & (done > follow(work.end, awaited)), last, awaited), drained | fits
+        its_hosts = [unreported[of_pid[pid]] for pid in (hosts if len(work.hosts) > 1 else list(of_pid))]
+        its = np.concatenate([of_device[device], *its_hosts])
+        last = work.last_to_finish(device, start[its])
+        done = np.where(last == NONE, NONE, work.end[last])
+        fits = done <= latest_end[its]
+        is_later = fits & (done > np.where(awaited[its] == NONE, NONE, work.end[awaited[its]]))
+        awaited[its[is_later]], drained[its[fits]] = last[is_later], True
     # An allocation can be slow by itself, long after the device has drained.
     awaited[(call == Call.ALLOCATION) & (follow(work.end, awaited) < end - (end - start) // 2)] = NONE
     unresolved = (call == Call.EVENT_SYNC) | (np.isin(call, _SYNCS) & ~drained & (len(work) > 0))
@@ -101,9 +106,9 @@ def _awaited(trace: Trace, work: Work, rows: Ints, copy: Ints) -> tuple[Ints, Ma
 
 def _idle_after(work: Work, awaited: Ints, begin: Ints, returned: Ints) -> Ints:
     idle = np.zeros(len(awaited), np.int64)
-    device_awaited = follow(work.device, awaited)
+    awaiting = grouped(follow(work.device, awaited))
     for device, items in work.items_of_device.items():
-        calls = np.flatnonzero(device_awaited == device)
+        calls = awaiting[device]
         calls = calls[np.argsort(returned[calls], kind="stable")]
         busy, done = work.busy[device], work.end[awaited[calls]]
         span = busy.start.searchsorted(done, "right") - 1

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pprof_run.analysis.timeline.host_tree import HostTree
-from pprof_run.analysis.timeline.work import Work
-from pprof_run.model.calls import Call, call_of
-from pprof_run.model.columns import NONE, Ints, Mask
+from pprof_run.analysis.timeline.work import LONGEST_LAUNCH_DELAY_NS, Work
+from pprof_run.model.calls import Call, call_of, calls_that_may_block
+from pprof_run.model.columns import NONE, Ints, Mask, is_in
 from pprof_run.model.kinds import PAGEABLE_COPY, Kind
 from pprof_run.model.trace import Trace
 
@@ -38,7 +38,8 @@ def find_copies(trace: Trace, tree: HostTree, work: Work) -> Copies:
     sync = np.full(len(items), NONE)
     sync[paired[together]] = second[together]
 
-    holds_host = (
-        is_async & trace.is_named(PAGEABLE_COPY, work.rows[items]) & (events.end[call] >= work.start[items])
-    )
+    rows = work.rows[items]
+    holds_host = is_async & is_in(call, calls_that_may_block(trace)) & (events.end[call] >= work.start[items])
+    # Where the memory may as well be pinned, an idle device can begin the copy within an ordinary call.
+    holds_host &= trace.is_named(PAGEABLE_COPY, rows) | (events.durations(call) > LONGEST_LAUNCH_DELAY_NS)
     return Copies(items, call, sync, (sync != NONE) | (call_type[position] == Call.BLOCKING_COPY), holds_host)

@@ -7,7 +7,8 @@ COLLECTIVE = "collective"
 # The first that matches decides.
 _PATTERNS = {
     "triton": r"^triton_",
-    COLLECTIVE: r"[nrhx]ccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce|deep_ep",
+    COLLECTIVE: r"(?:[nrhxm]|ms|one)ccl|cncl|"
+    r"all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce|deep_ep",
     "attention": r"attention|attn|flash_(fwd|bwd)|flash::|fmha|sdpa|(prefill|decode)With\w*KVCache",
     "convolution": r"conv(?!ert|ersion)|fprop|[dw]grad|winograd|[sh]cudnn|"
     r"igemm|fft2d|im2col|col2im|nchwTo|nhwcTo",

@@ -12,7 +12,9 @@ from pprof_run.model.spans import Spans
 from pprof_run.model.trace import Trace
 
 # CUPTI reports these as overhead too, but the program pays them with no profiler.
-_THE_PROGRAMS = re.compile(r"Command Buffer Full|Lazy Function Loading|Runtime Triggered Module Loading")
+_THE_PROGRAMS = re.compile(
+    "Driver Compiler|Command Buffer Full|Lazy Function Loading|Runtime Triggered Module Loading"
+)
 
 
 class Overhead(NamedTuple):

@@ -14,6 +14,7 @@ UNRESOLVED = "unresolved"
 
 class Recorded(NamedTuple):
     known: Mask  # whether the trace says where and when the event was recorded
+    is_later: Mask  # it names a record that was made after the wait, which cannot be the one
     stream: Ints
     item: Ints  # the last work before the record, or NONE
 
@@ -29,9 +30,11 @@ class StreamWaits(NamedTuple):
 def recorded_work(trace: Trace, work: Work, sync_events: Ints) -> Recorded:
     stream = trace.sides.syncs.column(lambda sync: sync.wait_on_stream, sync_events)
     record = trace.sides.awaited_records.at(sync_events)
-    known = (stream >= 0) & (record >= 0)
+    own = trace.events.correlation[sync_events]
+    is_later = (own != NONE) & (record > own)  # torch 2.11 and 2.12 name an event's last record
+    known = (stream >= 0) & (record >= 0) & ~is_later
     lanes = np.where(known, work.stream_lanes(trace.events.lane[sync_events], stream), NONE)
-    return Recorded(known, np.where(known, stream, NONE), work.last_before_call(lanes, record))
+    return Recorded(known, is_later, np.where(known, stream, NONE), work.last_before_call(lanes, record))
 
 
 def find_stream_waits(trace: Trace, work: Work) -> StreamWaits:

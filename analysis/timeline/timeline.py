@@ -94,9 +94,12 @@ class Timeline:
         return pid if pid in hosts else None
 
     def steps_of_device(self, device: int) -> Steps:
-        return next(
-            (steps for pid, steps in self.steps_by_pid.items() if pid in self.work.hosts[device]), NO_STEPS
-        )
+        hosts = [pid for pid in self.work.hosts[device] if pid in self.steps_by_pid]
+        return self.steps_by_pid[min(hosts, key=self._claims.__getitem__)] if hosts else NO_STEPS
+
+    @functools.cached_property
+    def _claims(self) -> dict[int, int]:
+        return {pid: at for at, pid in enumerate(self.steps_by_pid)}
 
     @functools.cached_property
     def tree(self) -> HostTree:

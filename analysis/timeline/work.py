@@ -82,7 +82,7 @@ class Work:
         classes = self._trace.classify(lambda name: CLASSES.index(class_of(name)), self.rows)
         return np.where(np.isin(self._trace.events.kind[self.rows], (Kind.COPY, Kind.MEMSET)), NONE, classes)
 
-    @property
+    @functools.cached_property
     def is_collective(self) -> Mask:
         return np.equal(self.kernel_class, CLASSES.index(COLLECTIVE))
 
@@ -121,15 +121,15 @@ class Work:
         known = np.flatnonzero(self.correlation != NONE)
         return follow(known, latest_unordered(self.lane[known], self.correlation[known], lanes, correlations))
 
-    def last_to_finish(self, devices: Ints, times: Ints) -> Ints:
-        """Of all that had been issued to each device by then."""
-        order = np.lexsort((self.issued, self.device))
-        leader = np.empty(len(order), np.int64)
-        for stretch in runs(self.device[order]):
-            end = self.end[order[stretch]]
-            leads = np.where(end == np.maximum.accumulate(end), np.arange(len(end)), 0)
-            leader[stretch] = order[stretch][np.maximum.accumulate(leads)]
-        return follow(leader, latest(self.device[order], self.issued[order], devices, times))
+    def last_to_finish(self, device: int, times: Ints) -> Ints:
+        """Of all that had been issued to the device by each time."""
+        items = np.sort(self.items_of_device[device])
+        items = items[np.argsort(self.issued[items], kind="stable")]
+        end = self.end[items]
+        leads = np.where(end == np.maximum.accumulate(end), np.arange(len(end)), 0)
+        return follow(
+            items[np.maximum.accumulate(leads)], self.issued[items].searchsorted(times, "right") - 1
+        )
 
     def stream_lanes(self, near_lanes: Ints, streams: Ints) -> Ints:
         """The lanes of numbered streams: on the device of `near_lanes`, else on another of the same rank."""

@@ -1,10 +1,7 @@
 """Reads a Chrome trace in blocks, whatever its layout, so that its text is never held whole."""
 
-import codecs
-import contextlib
 import gzip
 import itertools
-import json
 import zlib
 from collections.abc import Iterable, Iterator
 from lzma import LZMAError
@@ -14,9 +11,15 @@ from typing import Any, NamedTuple
 from xopen import xopen
 
 from pprof_run.model.errors import UnreadableTrace
-from pprof_run.model.text import count_of, size_text
+from pprof_run.model.text import count_of
 from pprof_run.readers.chrome.entries import Entries, decode_entries, join_entries
-from pprof_run.readers.chrome.limits import MOST_EVENT_BYTES, MOST_METADATA_BYTES, OverLimit
+from pprof_run.readers.chrome.limits import (
+    MOST_EVENT_BYTES,
+    MOST_METADATA_BYTES,
+    TOO_LONG,
+    TOO_MUCH_METADATA,
+    OverLimit,
+)
 from pprof_run.readers.chrome.metadata import not_a_list_of_events, salvaged, up_to_the_events
 from pprof_run.readers.chrome.repair import BOUNDARY, PHASE, Repairer
 from pprof_run.readers.chrome.workers import BLOCK_BYTES, decoded_blocks
@@ -24,6 +27,7 @@ from pprof_run.readers.chrome.workers import BLOCK_BYTES, decoded_blocks
 STANDARD_INPUT = Path("-")
 _GZIP = b"\x1f\x8b"
 _SMALL_BLOCK_BYTES = 16 << 10
+_LONGEST_CHARACTER, _WITHIN_A_CHARACTER = 4, bytes(range(0x80, 0xC0))  # in UTF-8
 
 
 class Document(NamedTuple):
@@ -42,21 +46,22 @@ def read_document(path: Path, lean: bool, jobs: int) -> Document:
 
 
 def _read(path: Path, lean: bool, jobs: int) -> Document:
-    chunks = _as_utf_8(_chunks(path))
+    notices: list[str] = []
+    chunks = _chunks(path, notices)
     head, rest = up_to_the_events(path, chunks)
-    events = _EventList(lean)
+    events = _EventList(lean, MOST_METADATA_BYTES - len(head))
     for block, entries in decoded_blocks(_blocks(itertools.chain([rest], chunks)), lean, jobs):
         events.add(block, entries)
     events.finish()
 
-    entries, repairer, notices = join_entries(events.parts), events.repairer, []
+    entries, repairer = join_entries(events.parts), events.repairer
     if not head and not any(key.ph for key in entries.keys) and (len(entries.key) or repairer.notices):
         raise not_a_list_of_events(path)
     if not repairer.has_ended:
         if not len(entries.key):
             raise UnreadableTrace(f"{path} is damaged: it ends before its first whole event.")
         notices.append(f"{path.name} is cut short. Its whole events are read, and whatever followed is lost.")
-    tail = events.waiting if repairer.has_ended else b"]}"
+    tail = bytes(events.waiting) if repairer.has_ended else b"]}"
     metadata = repairer.metadata_in(head + tail) if head else {}
     if metadata is None:
         metadata = (repairer.metadata_in(head + b"]}") or {}) | salvaged(head + tail)
@@ -81,12 +86,12 @@ def _unread(path: Path, tail: bytes) -> list[str]:
 class _EventList:
     """A block that decodes, and began where an event does, has ended where one does."""
 
-    def __init__(self, lean: bool) -> None:
-        self._lean = lean
+    def __init__(self, lean: bool, most_bytes_after: int) -> None:
+        self._lean, self._most_bytes_after = lean, most_bytes_after
         self._tried_bytes = 0
         self.repairer = Repairer()
         self.parts: list[Entries] = []
-        self.waiting = b""  # an event that is not yet whole, or all that follows the list
+        self.waiting = bytearray()  # an event that is not yet whole, or all that follows the list
 
     def add(self, block: bytes, entries: Entries | None) -> None:
         if entries is not None and not self.waiting:
@@ -98,24 +103,24 @@ class _EventList:
             else:
                 self.waiting += small
                 # Each try reads all that waits, so tries grow rarer as it grows.
-                if len(self.waiting) >= 2 * self._tried_bytes:
+                if len(self.waiting) >= min(2 * self._tried_bytes, MOST_EVENT_BYTES):
                     self._repair(is_last=False)
-        if len(self.waiting) > (MOST_METADATA_BYTES if self.repairer.has_ended else 2 * MOST_EVENT_BYTES):
-            raise OverLimit(f"has an event or metadata of over {size_text(MOST_EVENT_BYTES)}")
 
     def finish(self) -> None:
         self._repair(is_last=True)
 
     def _repair(self, is_last: bool) -> None:
         if not self.repairer.has_ended:
-            events, self.waiting = self.repairer.events_in(self.waiting, is_last)
-            self._tried_bytes = len(self.waiting)
+            events, left = self.repairer.events_in(self.waiting, is_last)
+            self.waiting, self._tried_bytes = bytearray(left), len(left)
             if (entries := decode_entries(b",".join(events), self._lean)) is None:
                 raise OverLimit("holds a number that is out of all range")
             self.parts.append(entries)
+        if len(self.waiting) > (self._most_bytes_after if self.repairer.has_ended else MOST_EVENT_BYTES):
+            raise OverLimit(TOO_MUCH_METADATA if self.repairer.has_ended else TOO_LONG)
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
+def _chunks(path: Path, notices: list[str]) -> Iterator[bytes]:
     # Without its name, xopen goes by the content: browsers unpack a download and keep its `.gz`.
     source = 0 if path == STANDARD_INPUT else path
     with open(source, "rb", closefd=path != STANDARD_INPUT) as raw:
@@ -123,41 +128,44 @@ def _chunks(path: Path) -> Iterator[bytes]:
         # xopen's faster gzip loses the last block of a file that is cut short.
         with gzip.open(raw) if raw.peek().startswith(_GZIP) else xopen(raw, "rb", threads=0) as file:
             pieces, size = list[bytes](), 0
-            with contextlib.suppress(EOFError):  # it is then like any file that is cut short
+            try:
                 while piece := file.read1(BLOCK_BYTES):  # type: ignore[union-attr]
                     pieces.append(piece)
                     if (size := size + len(piece)) >= BLOCK_BYTES // 2:
                         yield b"".join(pieces)
                         pieces, size = [], 0
+            except EOFError:
+                pass  # it is then like any file that is cut short
+            except gzip.BadGzipFile as error:
+                if not str(error).startswith("Not a gzipped file"):
+                    raise
+                notices.append(f"Ignored stray bytes after the end of the compressed data in {path.name}.")
             yield b"".join(pieces)
-
-
-def _as_utf_8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(chunks)
-    chunks = itertools.chain([first.removeprefix(codecs.BOM_UTF8)], chunks)
-    encoding = json.detect_encoding(first)
-    return (
-        chunks
-        if encoding.startswith("utf-8")
-        else map(str.encode, codecs.iterdecode(chunks, encoding, "replace"))
-    )
 
 
 def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The same bytes, cut where events probably end."""
-    text = b""
+    text = bytearray()
     for chunk in chunks:
         text += chunk
         ends = (_last_boundary(text, len(text) - reach) for reach in (_SMALL_BLOCK_BYTES, len(chunk) + 100))
-        if end := next(filter(None, ends), 0):
-            yield text[:end]
-            text = text[end:]
-        elif len(text) > MOST_EVENT_BYTES:
-            raise OverLimit(f"has an event or metadata of over {size_text(MOST_EVENT_BYTES)}")
-    yield text
+        end = next(filter(None, ends), 0)
+        if (
+            not end and len(text) > MOST_EVENT_BYTES + _LONGEST_CHARACTER
+        ):  # only a parse can tell if it is an event
+            end = (
+                len(text)
+                - _LONGEST_CHARACTER
+                + len(text[-_LONGEST_CHARACTER:].rstrip(_WITHIN_A_CHARACTER))
+                - 1
+            )
+        if end:
+            yield bytes(memoryview(text)[:end])
+            del text[:end]
+    yield bytes(text)
 
 
-def _last_boundary(text: bytes, since: int) -> int:
+def _last_boundary(text: bytearray, since: int) -> int:
     return max((found.end() for found in BOUNDARY.finditer(text, max(since, 0))), default=0)
 
 

@@ -41,6 +41,10 @@ class LaneTable:
     def processes(self) -> list[Process]:
         return [*self._our_processes.values(), *self._processes.values()]
 
+    @property
+    def given_pids(self) -> dict[int, str]:
+        return {process.pid: str(given) for (given, _), process in self._processes.items()}
+
     def place(self, keys: list[Key], key_of_event: Ints, device_of_event: Ints) -> Ints:
         """The lane of each event."""
         numbers, number = [NONE], np.zeros(len(key_of_event), np.int32)

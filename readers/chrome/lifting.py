@@ -19,7 +19,7 @@ from pprof_run.model.sides import DECLARED, Record, Sides, Whole
 from pprof_run.model.trace import Trace
 from pprof_run.readers.chrome.limits import check_nesting
 
-_ID_RANGE = 1 << 53  # leaves room to shift ids when traces merge
+ID_RANGE = 1 << 53  # leaves room to shift ids when traces merge
 _ABSENT = msgspec.Raw()
 _ENCODER = msgspec.json.Encoder()
 _OBJECTS = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
@@ -139,10 +139,12 @@ class _Members:
     def left(self) -> list[bytes]:
         if self._lean:
             return []
-        lines = _ENCODER.encode_lines(self._objects).splitlines()
-        if len(lines) == len(self._objects):
+        lines = (text := _ENCODER.encode_lines(self._objects)).splitlines()
+        if len(lines) == len(self._objects) and b", " not in text and b": " not in text:  # compact already
             return lines
-        return list(map(bytes, _RAW_VALUES.decode(msgspec.json.format(_ENCODER.encode(self._objects), indent=-1))))
+        return list(
+            map(bytes, _RAW_VALUES.decode(msgspec.json.format(_ENCODER.encode(self._objects), indent=-1)))
+        )
 
     def _getter(self, key: str) -> Callable[[object], msgspec.Raw]:
         return attrgetter(f"field_{self._keys.index(key)}")
@@ -178,7 +180,7 @@ def whole_numbers(values: Sequence[Any]) -> tuple[Ints, Mask]:
 
 
 def as_ids(numbers: Ints) -> Ints:
-    return np.where(numbers < 0, NONE, numbers % _ID_RANGE)
+    return np.where(numbers < 0, NONE, numbers % ID_RANGE)
 
 
 @functools.cache

@@ -34,6 +34,8 @@ from pprof_run.readers.chrome.entries import ABSURD, COLUMNS, UNSTATED, Entries,
 from pprof_run.readers.chrome.file import read_document
 from pprof_run.readers.chrome.lanes import LaneTable
 from pprof_run.readers.chrome.lifting import whole_number
+from pprof_run.readers.chrome.merged_ranks import with_ranks_apart
+from pprof_run.readers.chrome.misplaced import with_frames_at_home, with_syncs_on_their_devices
 
 _PHASES = ("X", "B", "E", "i", "I", "s", "f", "M")
 _LEGACY_PID = "CPU functions"
@@ -57,6 +59,8 @@ def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
     base_ns = _base_ns(metadata)
     lanes = LaneTable(_given_names(entries), _rank(metadata), ours)
     counts = np.bincount(entries.key, minlength=len(entries.keys))
+    keys, moved = with_frames_at_home(entries.keys, counts)
+    entries, notices = entries._replace(keys=keys), notices + moved
     for phase in sorted({key.ph for key in entries.keys} - {*_PHASES, *["C"] * bool(ours)}):
         count = count_of(int(counts[[key.ph == phase for key in entries.keys]].sum()), "event")
         notices.append(f"Left out {count} of phase {phase!r}, which torch.profiler does not write.")
@@ -71,8 +75,8 @@ def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
             f"Left out {count_of(untimed, 'event')} with a time that is no number, or out of all range."
         )
     if entries.mistyped:
-        keys = listed([f'"{key}"' for key in sorted(entries.mistyped)])
-        notices.append(f"Set aside the values of an unexpected type that events have for {keys}.")
+        names = listed([f'"{key}"' for key in sorted(entries.mistyped)])
+        notices.append(f"Set aside the values of an unexpected type that events have for {names}.")
     is_event &= is_timed & ((entries.duration >= 0) | (not ours))
     events, strings = _events(
         entries, np.flatnonzero(is_event), base_ns, lanes, len(ours.stacks) if ours else 0
@@ -98,9 +102,10 @@ def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
     )
     del events, sides
     if not ours:
+        trace = with_ranks_apart(trace, lanes.given_pids)
         trace = _with_inferred_run(without_absurd_times(trace, base_ns))
-    trace = trace.ordered()
-    return _with_flows(trace, entries, base_ns, lanes).with_notices(*notices)
+    trace = _with_flows(trace.ordered(), entries, base_ns, lanes).with_notices(*notices)
+    return trace if ours else with_syncs_on_their_devices(trace)
 
 
 def _having(entries: Entries, test: Callable[[Key], bool]) -> Mask:
@@ -221,7 +226,8 @@ def _with_flows(trace: Trace, ends: Entries, base_ns: int, lanes: LaneTable) -> 
     inside = enclosing(intervals, parents(intervals.lane, intervals.end), Intervals(lane, time, time))
     row = follow(spans, inside)
 
-    _, arrow = group(category, intern(ends.flow_ids)[1])
+    rank = intern([process.rank for process in trace.process_of_lanes()])[1]  # merged ranks' ids collide
+    _, arrow = group(category, intern(ends.flow_ids)[1], follow(rank, lane).clip(min=0))
     is_start = _having(ends, lambda key: key.ph == "s")
     source, target = look_up(arrow[is_start], row[is_start], arrow[~is_start]), row[~is_start]
     whole = (source != NONE) & (target != NONE)

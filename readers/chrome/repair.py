@@ -25,7 +25,7 @@ _RAW_NAME = re.compile(
     r'("name"\s*:\s*")(.*?)(?="\s*(?:,\s*"(?:pid|tid|ph|cat|ts|dur|args|id)"\s*:|\}\s*(?:\]|\Z)))', re.DOTALL
 )
 # In the layouts of torch's two profilers, a name's end is known even if the name is itself JSON.
-_NAME_TEXT = r'\s*"name":\s*"(?P<name>(?:(?!"ph":).)*?)",\s*'
+_NAME_TEXT = r'\s*"name":\s*"(?P<name>(?:(?!"ph":).){0,65536}?)",\s*'
 _TORCHS_NAMES = (
     re.compile(
         rf'\{{\s*"ph":\s*"\w",(?:\s*"\w+":\s*"\w*",)*{_NAME_TEXT}"pid":[^,]+,\s*"tid":[^,]+,\s*"ts":',
@@ -37,7 +37,7 @@ _RAW_PATH = re.compile(r'("traceName"\s*:\s*")(.*?)(?="\s*(?:,\s*"\w+"\s*:|\}\s*
 _NON_NUMBER = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(-?\b(?:inf(?:inity)?|nan)\b)', re.IGNORECASE)
 _ARGUMENTS = re.compile(r',\s*"args"\s*:')
 _WHOLE_NUMBER = re.compile(r'"([\w ]{1,40})"\s*:\s*(-?\d{1,20})\s*[,}]')
-_SURROGATE = re.compile(rb"\\\\|(\\ud[89ab]\w\w\\ud[c-f]\w\w)|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+_SURROGATE = re.compile(rb"\\(?i:\\|(ud[89ab]\w\w\\ud[c-f]\w\w)|(ud[89a-f]\w\w))")
 _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("ph", "cat", "name"), (str,)),
     **dict.fromkeys(("pid", "tid", "id", "sf"), (int, str)),

@@ -37,7 +37,6 @@ LAYOUTS = {
     "marked, with CRLF": lambda: (
         codecs.BOM_UTF8 + json.dumps(DOCUMENT, indent=1).replace("\n", "\r\n").encode()
     ),
-    "UTF-16": lambda: json.dumps(DOCUMENT, ensure_ascii=False).encode("utf-16"),
     "gzip under another name": lambda: gzip.compress(json.dumps(DOCUMENT).encode()),
 }
 

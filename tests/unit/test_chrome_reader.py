@@ -23,7 +23,6 @@ TEXT = json.dumps({"traceEvents": EVENTS}, ensure_ascii=False)
         ("gzip-without-suffix.json", gzip.compress(TEXT.encode())),
         ("unpacked-by-a-browser.json.gz", TEXT.encode()),
         ("bom.json", TEXT.encode("utf-8-sig")),
-        ("powershell.json", TEXT.encode("utf-16")),
         ("crlf.json", json.dumps({"traceEvents": EVENTS}, indent=2).replace("\n", "\r\n").encode()),
         ("list.json", json.dumps(EVENTS).encode()),
     ],

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from pprof_run.model.sides import Collective, Launch, Sides
 from pprof_run.model.trace import Events, Trace
 from pprof_run.readers.chrome.reader import read_chrome
 from support import made_up
+from support.commands import ROOT
 from support.made_up import call, copy, event, kernel, launch, op, sync
 
 UNKNOWN = {"mine": {"correlation": 5, "list": [1.5, None, "a b"]}, "100%": 2**70}
@@ -124,3 +126,11 @@ def test_an_argument_of_an_unexpected_type_is_set_aside(trace_of, lean, wrong):
         ("[[2, 128]]", "")
     ]
     assert arguments_in(made_up.export("chrome", path))[0] == shapes
+
+
+def test_a_version_1_checkpoint_keeps_every_argument(tmp_path):
+    stored = ROOT / "tests" / "stored" / "version-1-device"
+    shutil.unpack_archive(stored / "spool.tar.xz", tmp_path, filter="data")
+    expected = arguments_in((stored / "trace.json").read_text())
+    assert {"Source line", "wait_on_stream", "Input Dims", "Addr"} < {key for each in expected for key in each or ()}
+    assert arguments_in(made_up.export("chrome", tmp_path)) == expected

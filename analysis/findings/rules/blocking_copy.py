@@ -8,7 +8,7 @@ import numpy as np
 from pprof_run.analysis.findings.context import Scene
 from pprof_run.analysis.findings.rules.device_idle import idle_caused, times
 from pprof_run.model.columns import NONE, Ints, is_in
-from pprof_run.model.kinds import PAGEABLE_COPY
+from pprof_run.model.kinds import MAYBE_PAGEABLE_COPY, PAGEABLE_COPY
 from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import duration_text, size_text
 
@@ -50,12 +50,13 @@ def find(scene: Scene) -> Iterator[Finding]:
         return
     sizes, lengths = scene.trace.sides.copied_bytes.at(rows), scene.events.durations(rows) + 1
     size = f" ({size_text(scene.per_step(sizes))})" if (sizes >= 0).all() else ""
-    is_pageable, is_upload = (
+    is_pageable, may_be_pageable, is_upload = (
         2 * lengths[scene.trace.is_named(pattern, rows)].sum() >= lengths.sum()
-        for pattern in (PAGEABLE_COPY, _TO_DEVICE)
+        for pattern in (PAGEABLE_COPY, MAYBE_PAGEABLE_COPY, _TO_DEVICE)
     )
+    sort = "pageable" if is_pageable else "blocking, perhaps pageable," if may_be_pageable else "blocking"
     message = (
-        f"A {'pageable' if is_pageable else 'blocking'} copy to the {'device' if is_upload else 'host'} runs "
+        f"A {sort} copy to the {'device' if is_upload else 'host'} runs "
         f"{times(len(rows) / len(scene.start))} a step{size} and holds the host for "
         f"{duration_text(held_ns)}. "
         f"The device computes nothing for {duration_text(cost_ns)} as a result."

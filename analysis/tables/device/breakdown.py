@@ -1,5 +1,6 @@
 """Where each device's time went, in parts that add up to the wall time."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -8,7 +9,7 @@ import numpy as np
 from pprof_run.analysis.timeline.steps import LOADER
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.analysis.timeline.work import LONGEST_LAUNCH_DELAY_NS
-from pprof_run.model.columns import NONE, Ints, distinct, follow
+from pprof_run.model.columns import NONE, Ints, distinct, follow, grouped
 from pprof_run.model.kinds import Kind
 from pprof_run.model.results.rows import BreakdownRow
 from pprof_run.model.spans import Spans
@@ -18,14 +19,14 @@ _WAIT_ON_DEVICE = re.compile(r"event_wait")
 
 def breakdown_rows(timeline: Timeline) -> list[BreakdownRow]:
     """For each device: its whole span, and then each step."""
-    work, rows = timeline.work, []
+    work, rows, claims = timeline.work, [], _Claims(timeline)
     for device, (rank, number, _) in work.devices.items():
         steps, busy = timeline.steps_of_device(device), work.busy[device]
         start, end = np.append(busy.start[0], steps.start), np.append(busy.end[-1], steps.end)
         # Each moment goes to the first part that claims it, so no moment counts twice.
         parts, claimed, so_far = {}, Spans(start[:0], end[:0]), np.zeros(len(start), np.int64)
-        for part, spans in _claims(timeline, device):
-            claimed = claimed.union(spans)
+        for part, spans in claims.on(device):
+            claimed = claimed.union(spans.near(start.min(), end.max()))
             parts[part], so_far = (covered := claimed.within(start, end)) - so_far, covered
         items = work.items_of_device[device]
         parts |= {
@@ -49,46 +50,65 @@ def breakdown_rows(timeline: Timeline) -> list[BreakdownRow]:
     return rows
 
 
-def _claims(timeline: Timeline, device: int) -> Iterator[tuple[str, Spans]]:
-    trace, events, work, blocking = timeline.trace, timeline.events, timeline.work, timeline.blocking
-    items = work.items_of_device[device]
+class _Claims:
+    """What may explain a moment. Each kind of event is sorted out once, however many devices there are."""
 
-    def on_its_hosts(rows: Ints) -> Ints:
-        return rows.compress(np.isin(trace.pids(rows), work.hosts[device]))
+    def __init__(self, timeline: Timeline) -> None:
+        trace, events, work, blocking = timeline.trace, timeline.events, timeline.work, timeline.blocking
+        self._timeline, self._holes = timeline, Spans.of_pairs(trace.run.holes)
+        waits, overhead = timeline.stream_waits, timeline.overhead
+        self._held = grouped(np.where(waits.held, follow(work.device, waits.target), NONE))
+        self._charged = grouped(np.where(blocking.idle_ns > 0, follow(work.device, blocking.awaited), NONE))
 
-    yield "compute_ns", work.spans(items[(work.kernel_class[items] != NONE) & ~work.is_collective[items]])
-    yield "communication_ns", work.spans(items[work.is_collective[items]])
-    yield "copy_ns", work.busy[device]
+        reported, scopes = events.rows_of(Kind.DEVICE_WAIT), events.rows_of(Kind.SCOPE)
+        reported, loading = (
+            reported[trace.is_named(_WAIT_ON_DEVICE, reported)],
+            scopes[trace.is_named(LOADER, scopes)],
+        )
+        located = overhead.call != NONE
+        self._reported = _spans_by(
+            work.device_of_lane[events.lane[reported]], *events.intervals(reported)[1:]
+        )
+        self._profiling = _spans_by(
+            trace.pids(overhead.call[located]), overhead.start[located], overhead.end[located]
+        )
+        self._loading = _spans_by(trace.pids(loading), *events.intervals(loading)[1:])
+        self._blocked = _spans_by(
+            timeline.works_for[events.lane[blocking.rows]], *events.intervals(blocking.rows)[1:]
+        )
 
-    waits = timeline.stream_waits
-    held = waits.held & (follow(work.device, waits.target) == device)
-    stream_waits = Spans.of(waits.ready[held], work.start[waits.target[held]])
-    reported = events.rows_of(Kind.DEVICE_WAIT)
-    reported = reported[
-        (work.device_of_lane[events.lane[reported]] == device) & trace.is_named(_WAIT_ON_DEVICE, reported)
-    ]
-    yield "idle_stream_wait_ns", stream_waits.union(timeline.spans(reported))
-    busy = work.busy[device]
-    queued = Spans.of(np.maximum(work.queued[items], timeline.extent[0]), work.start[items])
-    gap_start, gap_end = np.append(min(timeline.extent[0], busy.start[0]), busy.end[:-1]), busy.start
-    ready_ns = queued.within(gap_start, gap_end)
-    is_brief = ready_ns <= LONGEST_LAUNCH_DELAY_NS
-    yield "idle_launch_delay_ns", Spans.of((gap_end - ready_ns)[is_brief], gap_end[is_brief])
-    yield "idle_unresolved_ns", queued
+    def on(self, device: int) -> Iterator[tuple[str, Spans]]:
+        timeline = self._timeline
+        work, waits, blocking = timeline.work, timeline.stream_waits, timeline.blocking
+        items, busy, hosts = work.items_of_device[device], work.busy[device], work.hosts[device]
+        yield "compute_ns", work.spans(items[(work.kernel_class[items] != NONE) & ~work.is_collective[items]])
+        yield "communication_ns", work.spans(items[work.is_collective[items]])
+        yield "copy_ns", busy
 
-    overhead = timeline.overhead
-    ours = np.isin(overhead.call, on_its_hosts(overhead.call[overhead.call != NONE]))
-    holes = Spans.of_pairs(trace.run.holes)
-    yield "idle_profiler_ns", Spans.of(overhead.start[ours], overhead.end[ours]).union(holes)
-    scopes = events.rows_of(Kind.SCOPE)
-    loading = on_its_hosts(scopes[trace.is_named(LOADER, scopes)])
-    yield "idle_data_ns", timeline.spans(loading)
-    launchers = distinct(timeline.works_for[events.lane[work.call[items[work.launched[items]]]]])
-    yield (
-        "idle_in_sync_ns",
-        timeline.spans(blocking.rows[np.isin(timeline.works_for[events.lane[blocking.rows]], launchers)]),
-    )
+        held = self._held[device]
+        stream_waits = Spans.of(waits.ready[held], work.start[waits.target[held]])
+        yield "idle_stream_wait_ns", _union(self._reported, [device], stream_waits)
+        queued = Spans.of(np.maximum(work.queued[items], timeline.extent[0]), work.start[items])
+        gap_start, gap_end = np.append(min(timeline.extent[0], busy.start[0]), busy.end[:-1]), busy.start
+        ready_ns = queued.within(gap_start, gap_end)
+        is_brief = ready_ns <= LONGEST_LAUNCH_DELAY_NS
+        yield "idle_launch_delay_ns", Spans.of((gap_end - ready_ns)[is_brief], gap_end[is_brief])
+        yield "idle_unresolved_ns", queued
 
-    charged = np.flatnonzero((blocking.idle_ns > 0) & (follow(work.device, blocking.awaited) == device))
-    gap_start = busy.end[busy.start.searchsorted(work.end[blocking.awaited[charged]], "right") - 1]
-    yield "idle_after_sync_ns", Spans.of(gap_start, gap_start + blocking.idle_ns[charged])
+        yield "idle_profiler_ns", _union(self._profiling, hosts, self._holes)
+        yield "idle_data_ns", _union(self._loading, hosts)
+        launchers = timeline.works_for[timeline.events.lane[work.call[items[work.launched[items]]]]]
+        yield "idle_in_sync_ns", _union(self._blocked, distinct(launchers).tolist())
+
+        charged = self._charged[device]
+        gap_start = busy.end[busy.start.searchsorted(work.end[blocking.awaited[charged]], "right") - 1]
+        yield "idle_after_sync_ns", Spans.of(gap_start, gap_start + blocking.idle_ns[charged])
+
+
+def _spans_by(keys: Ints, start: Ints, end: Ints) -> dict[int, Spans]:
+    return {key: Spans.of(start[rows], end[rows]) for key, rows in grouped(keys).items()}
+
+
+def _union(spans: dict[int, Spans], keys: list[int], *others: Spans) -> Spans:
+    parts = [*(spans[key] for key in keys if key in spans), *others]
+    return functools.reduce(Spans.union, parts) if parts else Spans.of_pairs([])

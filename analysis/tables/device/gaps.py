@@ -3,6 +3,7 @@
 import numpy as np
 
 from pprof_run.analysis.timeline.critical_path import Path, Piece
+from pprof_run.analysis.timeline.stream_waits import recorded_work
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.calls import Call, call_of
 from pprof_run.model.columns import NONE, Ints, distinct, follow, is_in, latest_unordered
@@ -22,10 +23,18 @@ def join_notices(timeline: Timeline) -> list[str]:
             f"{count_of(lost, 'launch has', 'launches have')} no device record, so device time is too low. "
             "The recording may have ended before that work ran, or the driver dropped its record."
         )
-    if unresolved := int(np.count_nonzero(~timeline.stream_waits.source.known)):
+    source = timeline.stream_waits.source
+    if unresolved := int(np.count_nonzero(~source.known & ~source.is_later)):
         notices.append(
             f"{count_of(unresolved, 'stream wait is', 'stream waits are')} unresolved: "
             "the trace lacks the event's record."
+        )
+    waits = recorded_work(timeline.trace, timeline.work, timeline.events.rows_of(Kind.SYNC_EVENT))
+    if later := int(np.count_nonzero(waits.is_later)):
+        notices.append(
+            f"{count_of(later, 'wait for an event is', 'waits for an event are')} unresolved: "
+            "the trace names a record that was made after the wait, "
+            "as torch 2.11 and 2.12 do for an event that is recorded again."
         )
     overhead = timeline.overhead
     if spent := int((overhead.end - overhead.start)[overhead.call != NONE].sum()):

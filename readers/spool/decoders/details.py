@@ -19,6 +19,7 @@ from pprof_run.readers.spool.chunks import Tag
 from pprof_run.readers.spool.streams import Notes, Streams
 
 _LONGEST_CODE = 200
+_FRAME = re.compile(r"(.*?:-?\d+)\t([^\n]*)\n?", re.DOTALL)  # a path may hold tabs and newlines
 _ENGINE = re.compile("autograd::engine::")  # its range around each node carries the number too
 
 
@@ -51,17 +52,17 @@ def with_details(trace: Trace, streams: Streams, keep_frames: bool) -> Trace:
 
 def read_stack(frames_text: str, modules_text: str = "", keep_frames: bool = False) -> Stack:
     where, code, frames = _read_frames(frames_text)
-    return Stack(where, code, tuple(modules_text.splitlines()), frames if keep_frames else ())
+    return Stack(where, code, tuple(modules_text.split("\n")[:-1]), frames if keep_frames else ())
 
 
 @functools.lru_cache(maxsize=4096)
 def _read_frames(text: str) -> tuple[str | None, str | None, tuple[str, ...]]:
-    frames = [line.partition("\t") for line in text.splitlines()]
-    where = users_place(place for place, _, _ in frames)
+    frames = _FRAME.findall(text)
+    where = users_place(place for place, _ in frames)
     path, _, line = (where or "").rpartition(":")
     code = linecache.getline(path, int(line)).strip()[:_LONGEST_CODE] if line.isdecimal() else ""
     named = (
-        "{}({}): {}".format(*place.rpartition(":")[::2], function) for place, _, function in reversed(frames)
+        "{}({}): {}".format(*place.rpartition(":")[::2], function) for place, function in reversed(frames)
     )
     return where, code or None, tuple(named)
 

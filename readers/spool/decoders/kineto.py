@@ -134,18 +134,9 @@ def _on_our_threads(trace: Trace, threads: Sequence[Thread]) -> Trace:
 
 
 def _in_process(trace: Trace, process: Process) -> Trace:
-    lanes = trace.lanes
-    used_pids = {lanes[position].pid for position in np.unique(trace.events.lane)}
-    used_lanes = np.array([lane.pid in used_pids for lane in lanes], bool)
+    trace = trace.without_empty_processes()
     return dataclasses.replace(
-        trace,
-        events=trace.events.replace(lane=(np.cumsum(used_lanes) - 1)[trace.events.lane]),
-        lanes=[lane for lane in lanes if lane.pid in used_pids],
-        processes=[
-            dataclasses.replace(other, rank=process.rank)
-            for other in trace.processes
-            if other.pid in used_pids
-        ],
+        trace, processes=[dataclasses.replace(each, rank=process.rank) for each in trace.processes]
     )
 
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from pprof_run.model.calls import BLOCKING, Call, call_of
-from pprof_run.model.columns import NONE, Ints, follow, group
-from pprof_run.model.kinds import PAGEABLE_COPY, Kind
+from pprof_run.model.calls import calls_that_may_block
+from pprof_run.model.columns import NONE, follow, group
 from pprof_run.model.nesting import Intervals, enclosing, middles, parents
 from pprof_run.model.side import Side
 from pprof_run.model.sides import Site
@@ -17,7 +16,7 @@ from pprof_run.readers.spool.streams import Streams
 def with_sources(trace: Trace, streams: Streams, with_ops: bool) -> Trace:
     """`trace` is one process's. `with_ops` is for a run whose `--scopes` leave ops out of it."""
     events = trace.events
-    calls = _calls_that_may_block(trace)
+    calls = calls_that_may_block(trace)
     sites = streams.notes(Tag.SITE, 2)
     (start, end), (chains, stacks) = streams.clock.to_ns(sites.ticks), sites.text
     order = np.lexsort((-end, start, sites.tid))
@@ -28,19 +27,8 @@ def with_sources(trace: Trace, streams: Streams, with_ops: bool) -> Trace:
     calls, site = calls[site != NONE], site[site != NONE]
 
     def record(at: int) -> Site:
-        stack, ops = read_stack(streams.texts[stacks[at]]), streams.texts[chains[at]].splitlines()
+        stack, ops = read_stack(streams.texts[stacks[at]]), streams.texts[chains[at]].split("\n")[:-1]
         return Site(stack.where, stack.code, tuple(ops) if with_ops and ops else None)
 
     examples, groups = group(chains[site], stacks[site])
     return trace.with_sides(sites=Side.of(calls, groups, list(map(record, site[examples]))))
-
-
-def _calls_that_may_block(trace: Trace) -> Ints:
-    events = trace.events
-    calls, copies = events.rows_of(Kind.RUNTIME_CALL), events.rows_of(Kind.COPY)
-    call = trace.classify(call_of, calls)
-    pageable = np.isin(
-        events.correlation[calls], events.correlation[copies[trace.is_named(PAGEABLE_COPY, copies)]]
-    )
-    may_block = np.isin(call, BLOCKING) | ((call == Call.ASYNC_COPY) & pageable)
-    return calls.compress(may_block)
