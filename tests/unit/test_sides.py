@@ -132,5 +132,7 @@ def test_a_version_1_checkpoint_keeps_every_argument(tmp_path):
     stored = ROOT / "tests" / "stored" / "version-1-device"
     shutil.unpack_archive(stored / "spool.tar.xz", tmp_path, filter="data")
     expected = arguments_in((stored / "trace.json").read_text())
-    assert {"Source line", "wait_on_stream", "Input Dims", "Addr"} < {key for each in expected for key in each or ()}
+    assert {"Source line", "wait_on_stream", "Input Dims", "Addr"} < {
+        key for each in expected for key in each or ()
+    }
     assert arguments_in(made_up.export("chrome", tmp_path)) == expected
