@@ -71,16 +71,24 @@ class Arguments:
                 members.append(Member(has & says_any[values], values, objects=self._records[name]))
         return [member for member in members if member.has.any()]
 
-    def texts(self, rows: Ints, template: bytes = b"{%b}", empty: bytes = b"{}") -> NDArray[np.object_]:
-        """Each event's members, in `template`."""
+    def texts(self, rows: Ints, template: bytes = b"%b", empty: bytes = b"{}") -> NDArray[np.object_]:
+        """Each event's object, in `template`."""
         texts = np.full(len(rows), empty, object)
         if not (members := self.members(rows)):
             return texts
         layout = group(*(member.has.view(np.int8) for member in members))[1]
         order = stable_order(layout)
         for alike in map(order.__getitem__, runs(layout[order])):
-            if own := [member for member in members if member.has[alike[0]]]:
-                form = template % b",".join(b'"%b":%%d' % each.key if each.key else b"%b" for each in own)
+            own = [member for member in members if member.has[alike[0]]]
+            if len(own) == 1 and not own[0].key:  # a whole object, as it is
+                objects = map(own[0].objects.__getitem__, own[0].values[alike].tolist())
+                texts[alike] = np.fromiter(map(template.__mod__, objects), object, len(alike))
+            elif own:
+                form = (
+                    template
+                    % b"{%b}"
+                    % b",".join(b'"%b":%%d' % each.key if each.key else b"%b" for each in own)
+                )
                 columns = (each.values[alike].tolist() if each.key else each.texts(alike) for each in own)
                 texts[alike] = np.fromiter(map(form.__mod__, zip(*columns, strict=True)), object, len(alike))
         return texts

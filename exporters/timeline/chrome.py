@@ -158,7 +158,7 @@ class _Writer:
                 parts = [
                     heads[groups[which]].tolist(),
                     *self._times_of(rows[which]),
-                    self._arguments.texts(rows[which], b',"args":{%b}}', b"}").tolist(),
+                    self._arguments.texts(rows[which], b',"args":%b}', b"}").tolist(),
                 ]
                 yield interleaved(len(which), parts)
 
