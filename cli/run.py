@@ -4,6 +4,7 @@ import gc
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,14 +13,13 @@ from pprof_run.cli.options import Command, StepRange
 from pprof_run.cli.outputs import Output, check_outputs, output_path, parse_exports
 from pprof_run.cli.terminal import exit_on_error, progress, say
 from pprof_run.cli.tuning import tune_for_columns
+from pprof_run.collectors.agent.settings import MAX_EVENTS, SPOOL_LIMIT_MB
 from pprof_run.collectors.launcher import signals
 from pprof_run.collectors.launcher.launch import create_spool, run_target
 from pprof_run.collectors.launcher.settings import (
     COLLECTORS,
     DEVICE_COLLECTORS,
-    MAX_EVENTS,
     RANGES,
-    SPOOL_LIMIT_MB,
     make_settings,
 )
 from pprof_run.collectors.launcher.switchboard import Windows
@@ -139,22 +139,15 @@ def main(
     quiet: bool,
     activities: str | None,
     scopes: str,
-    collector: str,
-    device_collector: str,
-    shapes: bool,
-    stacks: bool,
-    omit_stacks: bool,
-    memory: bool,
-    emit: tuple[str, ...],
     steps: tuple[slice, ...],
     delay: float | None,
     duration: float | None,
     paused: bool,
     exit_after: bool,
-    max_events: int,
     python: str | None,
     spool_dir: Path | None,
     spool_limit: int,
+    **chosen: Any,
 ) -> None:
     """Run a PyTorch program unmodified, write its trace and print a summary.
 
@@ -162,10 +155,10 @@ def main(
     """
     with exit_on_error():
         target = resolve_target(words, is_module, python)
-        settings = make_settings(collector, scopes, activities, emit, could_name_a_backend)
-        settings = settings.with_detail(shapes, stacks, omit_stacks, memory)
-        settings = settings.with_device_collector(device_collector)
-        settings = settings._replace(max_events=max_events, spool_limit_bytes=spool_limit << 20)
+        settings = make_settings(
+            scopes, activities, could_name_a_backend, spool_limit_bytes=spool_limit << 20, **chosen
+        )
+        needs_cupti = settings.device_collector == "cupti"
         windows = Windows(steps, delay, duration, paused, exit_after).checked()
         trace = Output("chrome", output_path(output))
         with signals.kept_from_new_threads():
@@ -173,7 +166,7 @@ def main(
         check_outputs(outputs, [target.script] if target.script else [])
         spool = create_spool(spool_dir)
         try:
-            if (collector == "native" and settings.ops) or device_collector == "cupti":
+            if (settings.collector == "native" and settings.ops) or needs_cupti:
                 _require_recorder(target, spool)
             follower = Follower(spool, NEEDED_MODULES)
 
@@ -185,7 +178,7 @@ def main(
         except (PprofRunError, KeyboardInterrupt):
             shutil.rmtree(spool, ignore_errors=True)
             raise
-    succeeded = deliver(spool, follower, outputs, quiet, needs_cupti=device_collector == "cupti")
+    succeeded = deliver(spool, follower, outputs, quiet, needs_cupti)
     gc.freeze()  # or the interpreter would walk every object on its way out
     signals.end_like(status or (0 if succeeded else 1))
 

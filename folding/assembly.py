@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 
 from pprof_run.analysis.merge import add_totals, with_ranks
+from pprof_run.collectors.agent import entries
+from pprof_run.collectors.agent.settings import Manifest
 from pprof_run.folding.checkpoint import Folded
 from pprof_run.folding.retention import Keeper, Segments
 from pprof_run.model.merge import merge
@@ -23,7 +25,7 @@ def assemble(
     readers: Mapping[str, ProcessReader],
     ends: Mapping[str, ProcessEnd],
     run: Run,
-    manifest: files.Manifest,
+    manifest: Manifest,
 ) -> Trace:
     # One rank's stall holds up the others.
     stalls = Spans.of_pairs(
@@ -39,8 +41,8 @@ def assemble(
         for folder, reader in readers.items()
         if reader.progress.events
         or len(steps[folder])
-        or reader.log.all(files.Role)
-        or not reader.log.all(files.Introduction)[0].forked
+        or reader.log.all(entries.Role)
+        or not reader.log.all(entries.Introduction)[0].forked
     ] or [next(iter(readers))]
     parts = [
         _one_process(keeper, folder, ends[folder], keeper.marked(segments, folder, steps[folder]))

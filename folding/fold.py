@@ -14,7 +14,7 @@ import psutil
 from pprof_run.analysis.merge import add_totals
 from pprof_run.analysis.tables.totals import totals_of
 from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.collectors.agent import gate, layout
+from pprof_run.collectors.agent import entries, gate, layout
 from pprof_run.folding import checkpoint
 from pprof_run.folding.assembly import assemble
 from pprof_run.folding.retention import Keeper, Segments
@@ -115,7 +115,9 @@ class Fold:
             return dataclasses.replace(trace, systems=spools.read_system(self._spool))
 
     def _introduced(self) -> dict[str, ProcessReader]:
-        return {folder: each for folder, each in self._readers.items() if each.log.first(files.Introduction)}
+        return {
+            folder: each for folder, each in self._readers.items() if each.log.first(entries.Introduction)
+        }
 
     def _look_around(self, is_final: bool) -> list[ProcessReader]:
         """The processes that have more to give."""
@@ -125,7 +127,7 @@ class Fold:
                 progress = self._folded.processes.setdefault(folder.name, Progress())
                 self._readers[folder.name] = ProcessReader(folder, self._manifest, progress)
             reader = self._readers[folder.name]
-            if is_final or not reader.log.first(files.Introduction):
+            if is_final or not reader.log.first(entries.Introduction):
                 reader.log.refresh(is_final)
         return [reader for reader in self._introduced().values() if not reader.progress.is_finished]
 
@@ -139,11 +141,13 @@ class Fold:
         clipped = events.replace(
             start=start, end=np.where(is_open, piece.until_ns, events.end).clip(min=start)
         )
-        timeline = Timeline(dataclasses.replace(piece.trace, events=clipped, steps=[]), ends_later=is_open)
+        timeline = Timeline(
+            dataclasses.replace(piece.trace, events=clipped, steps=[]), ends_later=is_open | piece.is_earlier
+        )
         folded.totals = add_totals([folded.totals, totals_of(timeline)])
 
         is_brief = (events.kind == Kind.PAUSE) & (events.end - events.start < _BRIEFEST_COLLECTION_NS)
-        goes = is_open | is_brief
+        goes = is_open | is_brief | piece.is_earlier
         folded.keeper.add(
             reader.log.folder.name, piece.trace.take(np.flatnonzero(~goes)) if goes.any() else piece.trace
         )
@@ -166,5 +170,5 @@ class Fold:
 
 
 def _is_gone(reader: ProcessReader) -> bool:
-    (introduction,) = reader.log.all(files.Introduction)
+    (introduction,) = reader.log.all(entries.Introduction)
     return introduction.home == layout.home() and not psutil.pid_exists(introduction.pid)

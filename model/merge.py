@@ -12,7 +12,7 @@ from pprof_run.model.sides import Sides
 from pprof_run.model.trace import Events, Flows, Trace
 
 
-def merge(traces: list[Trace], same_processes: bool = False) -> Trace:
+def merge(traces: list[Trace], same_processes: bool = False, same_correlations: bool = False) -> Trace:
     """With `same_processes`, equal pids and tids are one lane. Otherwise a taken pid is replaced.
 
     It empties `traces`, so as not to hold everything twice. The totals are the caller's to add.
@@ -51,19 +51,21 @@ def merge(traces: list[Trace], same_processes: bool = False) -> Trace:
         np.add.at(counts, new_lane + 1, np.bincount(trace.events.lane, minlength=len(new_lane)))
     next_row, stacks = np.cumsum(counts), dict[Stack, int]()
     flows: list[tuple[Ints, Ints, Ints]] = []
-    sides, correlation_offset = [], 0
+    sides, first_free = [], 0
     for new_lane in new_lanes:
         trace = traces.pop(0)
         part, (new_string, string_ids) = trace.events, np.split(string_ids, [len(trace.strings)])
-        most_correlation = max(
-            each.max(initial=NONE) for each in (part.correlation, trace.sides.awaited_records.values)
-        )
+        # Ids move only as far as they must, so those of one process's pieces stay as they are.
+        ids = part.correlation[part.correlation != NONE]
+        offset = 0 if same_correlations else max(first_free - int(ids.min(initial=first_free)), 0)
+        most = max(each.max(initial=NONE) for each in (ids, trace.sides.awaited_records.values))
+        first_free = max(first_free, int(most) + offset + 1) if len(ids) else first_free
         new_stack = [stacks.setdefault(each, len(stacks)) for each in trace.stacks]
         part = part.replace(
             lane=new_lane[part.lane],
             name=new_string[part.name],
             category=new_string[part.category],
-            correlation=_shifted(part.correlation, correlation_offset * (most_correlation != NONE)),
+            correlation=_shifted(part.correlation, offset),
             arguments=_shifted(part.arguments, len(merged.arguments) * bool(trace.arguments)),
             stack=np.array([*new_stack, NONE], np.int32)[part.stack],
         )
@@ -78,9 +80,8 @@ def merge(traces: list[Trace], same_processes: bool = False) -> Trace:
         flows.append(
             (new_rows(trace.flows.source), new_rows(trace.flows.target), new_string[trace.flows.category])
         )
-        sides.append(trace.sides.moved(new_rows).with_correlations_shifted(correlation_offset))
+        sides.append(trace.sides.moved(new_rows).with_correlations_shifted(offset))
         merged.arguments.extend(trace.arguments)
-        correlation_offset += int(most_correlation) + 1
     joined = Flows(*map(np.concatenate, zip(*flows, strict=True)))
     return dataclasses.replace(merged, stacks=list(stacks), flows=joined, sides=Sides.joined(sides)).ordered()
 

@@ -1,4 +1,4 @@
-"""The page that all of a run's processes share with pprof-run's own. recorder/gate.h has the same fields."""
+"""The page that all of a run's processes share with pprof-run's own."""
 
 import contextlib
 import os

@@ -2,7 +2,7 @@
 
 import os
 
-VERSION = 1
+VERSION = 2
 
 SPOOL_VARIABLE = "PPROF_RUN_SPOOL"
 

@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Iterator
 
-from . import layout
+from . import entries, layout
 
 
 class ProcessLog:
@@ -21,8 +21,8 @@ class ProcessLog:
         self.folder = os.path.join(self._spool, f"{layout.PROCESS_PREFIX}{os.getpid()}-{time.monotonic_ns()}")
         os.mkdir(self.folder, 0o700)
 
-    def write(self, entry: str, **fields: object) -> None:
-        line = json.dumps({"entry": entry, "monotonic_ns": time.monotonic_ns(), **fields}, ensure_ascii=False)
+    def write(self, entry: entries.Entry) -> None:
+        line = json.dumps({"entry": entry.TAG, **vars(entry)}, ensure_ascii=False, default=vars)
         # With the disk full or the spool gone there is nowhere to complain, and the program comes first.
         with contextlib.suppress(OSError), open(os.path.join(self.folder, layout.LOG), "ab") as file:
             file.write(line.encode(errors="replace") + b"\n")
@@ -32,7 +32,10 @@ class ProcessLog:
             open(os.path.join(self.folder, name), "wb").close()
 
     def notice(self, text: str) -> None:
-        self.write("notice", text=text)
+        self.write(entries.Notice(text))
+
+    def device_gap(self, text: str) -> None:
+        self.write(entries.Notice(text, lacks_device_work=True))
 
     @contextlib.contextmanager
     def guard(self, task: str) -> Iterator[None]:

@@ -11,14 +11,23 @@ _Result = TypeVar("_Result")
 
 class OwnThread:
     def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """For a forked child, which has no such thread."""
         self._tasks: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]]] = SimpleQueue()
         self._started = False
         self._ident: int | None = None
         self.when_idle: Callable[[], None] | None = None
         self.idle_s = 0.1
+        self.is_busy = False
 
-    def call(self, task: Callable[[], _Result]) -> _Result:
-        """Runs `task` there, and waits for it."""
+    def wake(self) -> None:
+        """Starts it, which a Python that is ending no longer can, and has it heed `when_idle`."""
+        self.call(lambda: None)
+
+    def call(self, task: Callable[[], _Result], timeout_s: float | None = None) -> _Result:
+        """Runs `task` there, and waits for it. After a TimeoutError, the task runs on."""
         if _thread.get_ident() == self._ident:
             return task()
         if not self._started:
@@ -31,7 +40,10 @@ class OwnThread:
             self._started = True
         reply: SimpleQueue[Any] = SimpleQueue()
         self._tasks.put((task, reply))
-        result: _Result | Exception = reply.get()
+        try:
+            result: _Result | Exception = reply.get(timeout=timeout_s)
+        except Empty:
+            raise TimeoutError from None
         if isinstance(result, Exception):
             raise result
         return result
@@ -45,20 +57,10 @@ class OwnThread:
                 if when_idle := self.when_idle:
                     when_idle()
                 continue
+            self.is_busy = True
             try:
-                reply.put(task())
+                result = task()
             except Exception as error:
-                reply.put(error)
-
-
-def run_with_timeout(task: Callable[[], _Result], timeout_s: float) -> _Result | None:
-    """None if it is still running. A Python that is ending starts no thread, so then it has no timeout."""
-    done: SimpleQueue[_Result] = SimpleQueue()
-    try:
-        _thread.start_new_thread(lambda: done.put(task()), ())
-    except RuntimeError:
-        return task()
-    try:
-        return done.get(timeout=timeout_s)
-    except Empty:
-        return None
+                result = error
+            self.is_busy = False
+            reply.put(result)

@@ -14,6 +14,7 @@ import filelock
 import platformdirs
 
 from pprof_run.collectors.agent import layout
+from pprof_run.collectors.build import numbers
 from pprof_run.model.errors import PprofRunError
 from pprof_run.model.progress import Progress
 
@@ -68,10 +69,11 @@ def _headers_of(torch_folder: Path) -> Path:
     )
 
 
-def compile_command(compiler: Sequence[str], torch_folder: Path, output: Path) -> list[str]:
+def _compile_command(compiler: Sequence[str], torch_folder: Path, output: Path) -> list[str]:
     return [
         *compiler,
         *_FLAGS,
+        *("-iquote", str(_SOURCES), "-iquote", str(output.parent)),
         *("-isystem", str(_headers_of(torch_folder))),
         str(_SOURCES / "recorder.cpp"),
         # No run path: torch has loaded these by the time that the recorder is.
@@ -98,7 +100,9 @@ def recorder_for(torch: TorchInstall, spare_folder: Path, progress: Progress) ->
 def _fingerprint(torch: TorchInstall, compiler: Sequence[str]) -> str:
     """Torch's library stands for its build, so that no run imports torch to ask."""
     digest = hashlib.sha256(
-        repr((compiler, _FLAGS, os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION"))).encode()
+        repr(
+            (compiler, _FLAGS, numbers.header(), os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION"))
+        ).encode()
     )
     folder = Path(torch.torch_folder)
     try:
@@ -107,7 +111,7 @@ def _fingerprint(torch: TorchInstall, compiler: Sequence[str]) -> str:
         for file in (
             folder / "version.py",
             _headers_of(folder) / "ATen/record_function.h",
-            *sorted(_SOURCES.iterdir()),
+            *sorted(AGENT_FOLDER.glob("**/cpp/*")),
         ):
             digest.update(file.read_bytes())
     except OSError as error:
@@ -148,12 +152,13 @@ def _checksum(library: Path) -> bytes:
 
 def _build_and_try(torch: TorchInstall, compiler: Sequence[str], scratch: Path) -> Path:
     library = scratch / "recorder.so"
+    (scratch / numbers.NAME).write_text(numbers.header())
     targets_environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(torch.sys_path) or os.environ.get("PYTHONPATH", ""),
         "LD_LIBRARY_PATH": torch.library_path or os.environ.get("LD_LIBRARY_PATH", ""),
     }
-    _run("the compiler", compile_command(compiler, Path(torch.torch_folder), library), None)
+    _run("the compiler", _compile_command(compiler, Path(torch.torch_folder), library), None)
     shim = ["-nostdlib", str(_SOURCES / "shim.cpp")]
     _run("the compiler", [*compiler, *_FLAGS, *shim, "-o", str(_shim_of(library))], None)
     trial = [torch.python, str(AGENT_FOLDER / "trial.py"), str(library), str(scratch)]

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from pprof_run.collectors.agent import layout
+from pprof_run.collectors.agent.entries import DeviceNames
 from pprof_run.collectors.launcher.thinning import Thinning, all_bits, highest, mean
 from pprof_run.model.system import THROTTLE_REASONS, Gauges, System
 
@@ -57,7 +58,7 @@ class GaugeWatch:
             lines = text[: text.rfind(b"\n") + 1]
             self._read_bytes[folder] = self._read_bytes.get(folder, 0) + len(lines)
         for line in lines.splitlines():
-            if b"device_names" in line and (entry := json.loads(line))["entry"] == "device_names":
+            if DeviceNames.TAG.encode() in line and (entry := json.loads(line))["entry"] == DeviceNames.TAG:
                 self._named.add(folder)
                 uuids = [device["uuid"] for device in entry["devices"] if device.get("uuid")]
                 # A new dict, as the thread may be walking the old one.

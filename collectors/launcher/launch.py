@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pprof_run.collectors.agent import layout
+from pprof_run.collectors.agent.settings import Manifest, Settings
 from pprof_run.collectors.build.service import BuildService
 from pprof_run.collectors.launcher import signals
-from pprof_run.collectors.launcher.settings import Settings
 from pprof_run.collectors.launcher.switchboard import Switchboard, Windows
 from pprof_run.model.errors import UnwritableOutput, WrongCall
 from pprof_run.model.progress import Progress
@@ -76,17 +76,17 @@ def run_target(
 def _write_manifest(spool: Path, command: Sequence[str], settings: Settings, windows: Windows) -> int:
     origin_ns = time.monotonic_ns()
     epoch_ns = time.time_ns()
-    manifest = {
-        "version": layout.VERSION,
-        "command": [os.fsencode(word).decode(errors="backslashreplace") for word in command],
-        "origin_monotonic_ns": origin_ns,
-        "origin_epoch_ns": epoch_ns,
-        "steps": [(each.start, each.stop) for each in windows.steps],
-        "timed": windows.are_timed,
-        "exit_after": windows.exit_after,
-        **settings._asdict(),
-    }
-    (spool / layout.MANIFEST).write_text(json.dumps(manifest))
+    manifest = Manifest(
+        version=layout.VERSION,
+        command=[os.fsencode(word).decode(errors="backslashreplace") for word in command],
+        origin_monotonic_ns=origin_ns,
+        origin_epoch_ns=epoch_ns,
+        steps=[(each.start, each.stop) for each in windows.steps],
+        timed=windows.are_timed,
+        exit_after=windows.exit_after,
+        **vars(settings),
+    )
+    (spool / layout.MANIFEST).write_text(json.dumps(vars(manifest)))
     return origin_ns
 
 

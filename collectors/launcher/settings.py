@@ -1,16 +1,16 @@
 """What to record, checked and put in the form that the agent reads."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any
 
+from pprof_run.collectors.agent.settings import Settings
 from pprof_run.model.errors import WrongCall
 
 COLLECTORS = ("auto", "native", "kineto")
 DEVICE_COLLECTORS = ("auto", "cupti", "kineto")
 RANGES = ("nvtx", "itt")
 ACTIVITIES = ("cpu", "cuda", "xpu", "mtia", "hpu", "privateuse1")
-MAX_EVENTS = 2_000_000
-SPOOL_LIMIT_MB = 400
 
 _RECORD_SCOPES = (
     "FUNCTION",
@@ -34,49 +34,8 @@ _SCOPES: dict[str, tuple[str, ...]] = {
 }
 
 
-class Settings(NamedTuple):
-    collector: str
-    scope_names: list[str]  # as the user gave them
-    scopes: list[str]  # torch's RecordScopes
-    outermost_only: bool
-    ops: bool
-    devices: list[str] | None  # None for whichever the program uses
-    emit: list[str]
-    shapes: bool = False
-    stacks: bool = False
-    omit_stacks: bool = False
-    memory: bool = False
-    device_collector: str = "auto"
-    max_events: int = MAX_EVENTS
-    spool_limit_bytes: int = SPOOL_LIMIT_MB << 20
-
-    def with_detail(self, shapes: bool, stacks: bool, omit_stacks: bool, memory: bool) -> "Settings":
-        """Allocations are explained by their lines, so `memory` takes stacks too, for the summary."""
-        return self._replace(
-            shapes=shapes,
-            stacks=stacks or omit_stacks or memory,
-            omit_stacks=omit_stacks or not stacks,
-            memory=memory,
-        )
-
-    def with_device_collector(self, name: str) -> "Settings":
-        if name == "cupti":
-            conflicts = {
-                "--collector kineto, which takes CUPTI for itself": self.collector == "kineto",
-                "--emit nvtx, which leaves CUPTI to Nsight Systems": "nvtx" in self.emit,
-                "--activities that lack cuda": self.devices is not None and "cuda" not in self.devices,
-            }
-            for conflict in filter(conflicts.get, conflicts):
-                raise WrongCall(f"--device-collector cupti cannot be joined with {conflict}.")
-        return self._replace(device_collector=name)
-
-
 def make_settings(
-    collector: str,
-    scopes: str,
-    activities: str | None,
-    emit: Sequence[str],
-    is_backend: Callable[[str], bool],
+    scopes: str, activities: str | None, is_backend: Callable[[str], bool], **chosen: Any
 ) -> Settings:
     """`is_backend` tells whether a name may be that of the target's PrivateUse1 backend."""
     scope_names = _split("scope", scopes, list(_SCOPES))
@@ -89,14 +48,28 @@ def make_settings(
 
     asked = ["cpu"] if activities is None else _split("activity", activities, ACTIVITIES, is_backend)
     devices = None if activities is None else [name for name in asked if name != "cpu"]
-    return Settings(
-        collector,
-        scope_names,
-        sorted(record_scopes),
-        outermost_only,
-        "cpu" in asked,
-        devices,
-        sorted(set(emit)),
+    settings = Settings(
+        scope_names=scope_names,
+        scopes=sorted(record_scopes),
+        outermost_only=outermost_only,
+        ops="cpu" in asked,
+        devices=devices,
+        **chosen,
+    )
+    if settings.device_collector == "cupti":
+        conflicts = {
+            "--collector kineto, which takes CUPTI for itself": settings.collector == "kineto",
+            "--emit nvtx, which leaves CUPTI to Nsight Systems": "nvtx" in settings.emit,
+            "--activities that lack cuda": devices is not None and "cuda" not in devices,
+        }
+        for conflict in filter(conflicts.get, conflicts):
+            raise WrongCall(f"--device-collector cupti cannot be joined with {conflict}.")
+    # Allocations are explained by their lines, so they take stacks too, for the summary.
+    return dataclasses.replace(
+        settings,
+        emit=sorted(set(settings.emit)),
+        stacks=settings.stacks or settings.omit_stacks or settings.memory,
+        omit_stacks=settings.omit_stacks or not settings.stacks,
     )
 
 

@@ -68,7 +68,6 @@ class Supervisor:
             "exit_status": status,
             "end_monotonic_ns": end_ns,
             "peak_rss_bytes": self._watch.peak_rss_bytes,
-            "still_running": list(self._watch.recording),
         }
 
     def _tick(self) -> int | None:

@@ -3,57 +3,25 @@
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field
-from enum import IntEnum
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pprof_run.collectors.agent import layout
+from pprof_run.collectors.agent.records import FIRST_CHUNK_BYTES, NOTE_LENGTHS, TEXT_BYTES, THREAD_NAME_BYTES
+from pprof_run.collectors.agent.records import Tag as Tag
 from pprof_run.model.spans import FOREVER
 
 Records = NDArray[np.void]
 RECORD = np.dtype([("ticks", "<i8"), ("value", "<u4"), ("head", "<u4")])
-OPERAND_MASK = (1 << 24) - 1
-_HEADER = np.dtype([("tid", "<u4"), ("pthread_id", "<u4"), ("thread_name", "S56")])
-_TEXT_BYTES = 12
-_FIRST_CHUNK_BYTES = 4 << 10
-
-
-class Tag(IntEnum):
-    """Where several records make one note, this is the first, and the others count up from it."""
-
-    USER_SCOPE = 8
-    LATE_END = 64
-    TEXT = 65
-    CLOCK = 66
-    SITE = 67
-    SPAN = 69
-    FORWARD = 72
-    BACKWARD = 73
-    DEBUG_HANDLE = 74
-    SHAPES = 75
-    STACK = 76
-    REPORT = 77
-    MEMORY = 80
-    PARAMETER = 85
-    STEP = 87
-    COLLECTION = 89
-    CLOSED = 91
-
-
-_NOTE_LENGTHS = {
-    **dict.fromkeys((Tag.SITE, Tag.PARAMETER, Tag.STEP, Tag.COLLECTION), 2),
-    **{Tag.SPAN: 3, Tag.REPORT: 3, Tag.MEMORY: 5},
-}
+_HEADER = np.dtype([("tid", "<u4"), ("pthread_id", "<u4"), ("thread_name", f"S{THREAD_NAME_BYTES}")])
 _FIRST_OF_UNFINISHED = {
-    first + at: first for first, length in _NOTE_LENGTHS.items() for at in range(length - 1)
+    first + at: first for first, length in NOTE_LENGTHS.items() for at in range(length - 1)
 }
-# The records that are written at the time which they hold.
-_IS_TIMED = np.isin(
-    np.arange(256),
-    [*range(1, Tag.LATE_END + 1), Tag.CLOCK, Tag.SITE + 1, Tag.MEMORY, Tag.STEP, Tag.COLLECTION],
-)
+# The records that are written at the time which they hold, or after all that precedes that time.
+_TIMED_NOTES = (Tag.SITE + 1, Tag.MEMORY, Tag.STEP, Tag.COLLECTION, Tag.COLLECTIVE + 1, Tag.WATERMARK)
+_IS_TIMED = np.isin(np.arange(256), [*range(Tag.FIRST_SCOPE, Tag.LATE_END + 1), Tag.CLOCK, *_TIMED_NOTES])
 
 
 @dataclass
@@ -71,6 +39,8 @@ class Cursor:
     open_records: bytes = b""  # of the events that are still open, with their details
     open_indexes: list[int] = field(default_factory=list)
     open_start_ns: list[int] = field(default_factory=list)
+    # Only a source whose records come late has one: the ticks up to which they have all come.
+    watermark: int = 0
 
 
 def chunks_in(folder: Path) -> dict[int, list[int]]:
@@ -88,7 +58,7 @@ def chunk_path(folder: Path, stream: int, chunk: int) -> Path:
 
 
 def chunk_bytes(chunk: int) -> int:
-    return min(_FIRST_CHUNK_BYTES << 2 * min(chunk, 8), layout.LARGEST_CHUNK_BYTES)
+    return min(FIRST_CHUNK_BYTES << 2 * min(chunk, 8), layout.LARGEST_CHUNK_BYTES)
 
 
 def tags_of(records: Records) -> NDArray[np.uint8]:
@@ -96,8 +66,8 @@ def tags_of(records: Records) -> NDArray[np.uint8]:
 
 
 def texts_in(records: Records) -> list[str]:
-    pieces = records.view(np.uint8).reshape(-1, RECORD.itemsize)[:, :_TEXT_BYTES]
-    ends = (np.flatnonzero(pieces[:, -1] == 0) + 1) * _TEXT_BYTES
+    pieces = records.view(np.uint8).reshape(-1, RECORD.itemsize)[:, :TEXT_BYTES]
+    ends = (np.flatnonzero(pieces[:, -1] == 0) + 1) * TEXT_BYTES
     joined = pieces.tobytes()
     return [
         joined[start:end].rstrip(b"\0").decode(errors="backslashreplace")
@@ -118,6 +88,7 @@ class Pending:
         self.records = joined[cursor.offset :]
         self.tags = tags_of(self.records)
         self._times = np.where(_IS_TIMED[self.tags], self.records["ticks"], 0)
+        cursor.watermark = int(self.tagged(Tag.WATERMARK)["ticks"].max(initial=cursor.watermark))
 
         # An event's duration is written in place, for as long as its thread is in that chunk.
         self.carried = np.frombuffer(cursor.open_records, RECORD).copy()
@@ -127,13 +98,18 @@ class Pending:
         self.carried[begins[is_here]] = joined[position[is_here]]
 
     @property
-    def latest_ticks(self) -> int:
-        return int(self._times.max(initial=0))
+    def watermark(self) -> int:
+        """In ticks. With more to read, it is `complete_until` that holds the others back."""
+        is_open = self.cursor.watermark and not self._has_more and Tag.CLOSED not in self.tags[-1:]
+        return self.cursor.watermark if is_open else FOREVER
 
-    @property
-    def complete_until(self) -> int:
+    def complete_until(self, since_ticks: int) -> int:
         """In ticks."""
-        return (self._has_more and self.latest_ticks) or FOREVER
+        latest = int(self._times.max(initial=0)) if self._has_more else 0
+        if self._has_more and self.cursor.watermark and latest <= since_ticks:
+            # Work that never ends holds the watermark for good.
+            latest = int(self.tagged(Tag.CALL + 1)["ticks"].max(initial=0))
+        return latest or FOREVER
 
     def tagged(self, tag: int) -> Records:
         return self.records[np.flatnonzero(self.tags == tag)]
@@ -147,7 +123,7 @@ class Pending:
             texts_start -= 1
         if texts_start and (first := _FIRST_OF_UNFINISHED.get(int(self.tags[texts_start - 1]))):
             return int(np.flatnonzero(self.tags[:texts_start] == first)[-1])
-        while count > texts_start and self.records[count - 1].tobytes()[_TEXT_BYTES - 1]:
+        while count > texts_start and self.records[count - 1].tobytes()[TEXT_BYTES - 1]:
             count -= 1
         return count
 

@@ -7,30 +7,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from pprof_run.collectors.agent import layout
-
-
-class Manifest(msgspec.Struct):
-    command: list[str]
-    origin_monotonic_ns: int
-    origin_epoch_ns: int
-    collector: str
-    scope_names: list[str]
-    scopes: list[str]
-    outermost_only: bool
-    ops: bool
-    shapes: bool
-    stacks: bool
-    omit_stacks: bool
-    memory: bool
-    steps: list[tuple[int | None, int | None]]
-    max_events: int
-    spool_limit_bytes: int
-
-    def to_epoch(self, monotonic_ns: int) -> int:
-        return monotonic_ns - self.origin_monotonic_ns + self.origin_epoch_ns
-
-    def to_monotonic(self, epoch_ns: int) -> int:
-        return epoch_ns - self.to_epoch(0)
+from pprof_run.collectors.agent.entries import BackendEvent as BackendEvent
+from pprof_run.collectors.agent.entries import Entry, Stall
+from pprof_run.collectors.agent.entries import WindowOpened as WindowOpened
+from pprof_run.collectors.agent.entries import WindowSaved as WindowSaved
+from pprof_run.collectors.agent.settings import Manifest
 
 
 class Outcome(msgspec.Struct):
@@ -38,7 +19,6 @@ class Outcome(msgspec.Struct):
     exit_status: int
     end_monotonic_ns: int
     peak_rss_bytes: dict[str, int]
-    still_running: list[str]
     notices: list[str]
 
 
@@ -49,128 +29,11 @@ class Switch(msgspec.Struct):
     for_backlog: bool
 
 
-class _Entry(msgspec.Struct, tag_field="entry"):
-    monotonic_ns: int
+class _Tagged(msgspec.Struct):
+    entry: str
 
 
-class Introduction(_Entry, tag="process"):
-    pid: int
-    rank: int | None
-    program: str
-    forked: bool
-    torch: str
-    home: str
-
-
-class Role(_Entry, tag="role"):
-    name: str
-
-
-class Rank(_Entry, tag="rank"):
-    rank: int
-
-
-class Collector(_Entry, tag="collector"):
-    name: str | None
-
-
-class RecorderUnavailable(_Entry, tag="recorder_unavailable"):
-    cause: str
-
-
-class Notice(_Entry, tag="notice"):
-    text: str
-
-
-class DeviceMissing(_Entry, tag="device_missing"):
-    device: str
-    cause: str
-
-
-class DeviceUsed(_Entry, tag="device_used"):
-    device: str
-    backend: str | None
-
-
-class WindowOpened(_Entry, tag="window_opened"):
-    window: int
-    devices: list[str]
-    ops: bool
-    lent: bool  # to the program's own profiler
-
-
-class WindowLost(_Entry, tag="window_lost"):
-    window: int
-
-
-class Resting(_Entry, tag="resting"):
-    """A gap follows the last window."""
-
-
-class Stall(_Entry, tag="stall"):
-    start_ns: int
-
-
-class WindowSaved(_Entry, tag="window_saved"):
-    window: int
-    marks: tuple[list[int], list[int]]
-    stop_ns: int
-    waited: bool  # for the devices
-    names: dict[int, str]
-
-
-class Step(_Entry, tag="step"):
-    start_ns: int
-    end_ns: int
-    source: int
-    flags: int
-    tid: int
-
-
-class Memory(_Entry, tag="memory"):
-    source: int
-    step: int
-    resident_bytes: int
-    device_bytes: int
-
-
-class BackendEvent(_Entry, tag="backend_event"):
-    name: str
-    backend: str
-    debug_handle: int
-    start_ns: int
-    end_ns: int
-
-
-class Paused(_Entry, tag="paused"):
-    paused: bool
-
-
-class Exit(_Entry, tag="exit"):
-    peak_rss_bytes: int
-
-
-_ENTRY_DECODER = msgspec.json.Decoder(
-    Introduction
-    | Role
-    | Rank
-    | WindowLost
-    | Resting
-    | Stall
-    | Collector
-    | RecorderUnavailable
-    | Notice
-    | DeviceMissing
-    | DeviceUsed
-    | WindowOpened
-    | WindowSaved
-    | Step
-    | Memory
-    | BackendEvent
-    | Paused
-    | Exit
-)
-_Wanted = TypeVar("_Wanted", bound=_Entry)
+_Wanted = TypeVar("_Wanted", bound=Entry)
 
 
 class Log:
@@ -193,9 +56,9 @@ class Log:
         self._read_bytes += len(added)
         for line in added.splitlines():
             try:
-                entry = _ENTRY_DECODER.decode(line)
-                self._entries[type(entry)].append(entry)
-            except msgspec.DecodeError:
+                kind = Entry.TYPES[msgspec.json.decode(line, type=_Tagged).entry]
+                self._entries[kind].append(msgspec.json.decode(line, type=kind))
+            except (msgspec.DecodeError, KeyError):
                 self.damaged_lines += 1
 
     def all(self, kind: type[_Wanted]) -> list[_Wanted]:

@@ -4,7 +4,8 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pprof_run.collectors.agent import layout
+from pprof_run.collectors.agent import entries, layout
+from pprof_run.collectors.agent.settings import Manifest
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.model.merge import merge
 from pprof_run.model.run import Process
@@ -13,6 +14,7 @@ from pprof_run.model.trace import Events, Trace
 from pprof_run.readers.spool import files
 from pprof_run.readers.spool.decoders import pauses
 from pprof_run.readers.spool.decoders.allocations import recorded_allocations
+from pprof_run.readers.spool.decoders.collectives import with_collectives
 from pprof_run.readers.spool.decoders.details import with_details
 from pprof_run.readers.spool.decoders.device_spans import spans_as_trace
 from pprof_run.readers.spool.decoders.kineto import outermost_ops_only, read_window
@@ -27,8 +29,9 @@ PRIVATE_USE = "privateuse1"
 
 class Sources(NamedTuple):
     streams: Streams | None
-    window: files.WindowOpened | None
-    reports: list[files.BackendEvent]
+    window: entries.WindowOpened | None
+    from_cupti: Trace | None
+    reports: list[entries.BackendEvent]
     stalls: list[tuple[int, int]]
 
 
@@ -41,22 +44,26 @@ class Learnt:
     backends: list[str] = field(default_factory=list)
     unreadable_windows: list[int] = field(default_factory=list)
     has_ops: bool = False  # whether anything could have recorded them
+    lacks_device_work: bool = False
     notices: list[str] = field(default_factory=list)
 
 
 def join_piece(
     sources: Sources,
     log: files.Log,
-    manifest: files.Manifest,
+    manifest: Manifest,
     process: Process,
     held: Spans,
     unwanted: Spans,
     learnt: Learnt,
 ) -> Trace:
-    """Kineto runs on while the recording is `held`. Both it and the recorder run into `unwanted` steps."""
+    """Devices are traced while the recording is `held`. They and the recorder run into `unwanted` steps."""
     streams = sources.streams
     windows = _read_window(sources, log, process, learnt)
     learnt.has_ops |= bool(streams or windows)
+    if sources.from_cupti:
+        windows.append(sources.from_cupti)
+        learnt.traced.add("cuda")
     ops = Trace(Events.of(0), [], [], [process])
     others = [
         backend_events(sources.reports, streams, process, learnt.backends),
@@ -74,22 +81,23 @@ def join_piece(
     parts = [without(ops, unwanted), *(without(window, held.union(unwanted)) for window in windows)]
     trace = merge([*parts, *(part for part in others if len(part.events) or part.run.notices)], True)
     if streams and trace.run.devices_collected:
-        trace = with_sources(trace, streams, with_ops=manifest.scope_names != ["all"])
+        trace = with_sources(trace, streams, with_ops=manifest.scope_names != ["all"] or not manifest.ops)
+        trace = with_collectives(trace, streams)
     if manifest.outermost_only and manifest.ops and not streams:
         trace = outermost_ops_only(trace)
     learnt.notices = list(dict.fromkeys([*learnt.notices, *trace.run.notices]))
-    return _with_backend_name(trace, learnt.traced, registered_backend(log)).with_run(
+    return _with_device_names(trace, learnt.traced, log).with_run(
         ops_collected=manifest.ops, detail=["memory"] * manifest.memory
     )
 
 
 def registered_backend(log: files.Log) -> str | None:
-    return next((entry.backend for entry in log.all(files.DeviceUsed) if entry.device == PRIVATE_USE), None)
+    return next((entry.backend for entry in log.all(entries.DeviceUsed) if entry.device == PRIVATE_USE), None)
 
 
 def _read_window(sources: Sources, log: files.Log, process: Process, learnt: Learnt) -> list[Trace]:
     opened = sources.window
-    saved = {each.window: each for each in log.all(files.WindowSaved)}.get(opened.window if opened else 0)
+    saved = {each.window: each for each in log.all(entries.WindowSaved)}.get(opened.window if opened else 0)
     if opened is None or saved is None:
         return []
     try:
@@ -98,27 +106,31 @@ def _read_window(sources: Sources, log: files.Log, process: Process, learnt: Lea
         )
     except UnreadableTrace as error:
         learnt.unreadable_windows.append(opened.window)
-        learnt.notices.append(
-            f"A window of Kineto's was lost: {error}"
-        )  # it names the file, so the spool is kept
+        learnt.notices.append(f"A window of Kineto's was lost: {error}")
+        learnt.lacks_device_work |= bool(opened.devices)
         return []
     if window.run.devices_collected:
         learnt.traced.update(opened.devices)
     elif opened.lent and opened.devices:
         learnt.notices.append("No device activity was collected while the program's own profiler ran.")
+        learnt.lacks_device_work = True
     elif saved.waited:
         learnt.silent.update(opened.devices)
     return [window]
 
 
-def _with_backend_name(trace: Trace, traced: set[str], registered: str | None) -> Trace:
+def _with_device_names(trace: Trace, traced: set[str], log: files.Log) -> Trace:
     """Kineto's categories say `privateuse1`, or whatever the plug-in likes."""
     if len(traced) != 1:
         return trace
-    (name,) = traced
-    name = registered if name == PRIVATE_USE and registered else name
-    processes = [
-        each if each.device is None else dataclasses.replace(each, backend=name, name=f"{name}:{each.device}")
-        for each in trace.processes
-    ]
+    (backend,) = traced
+    backend = (backend == PRIVATE_USE and registered_backend(log)) or backend
+    gpus = {each.device: each for entry in log.all(entries.DeviceNames) for each in entry.devices}
+
+    def named(device: Process) -> Process:
+        device = dataclasses.replace(device, backend=backend, name=f"{backend}:{device.device}")
+        gpu = gpus.get(device.device or 0) if backend == "cuda" else None
+        return dataclasses.replace(device, device_name=gpu.name, uuid=gpu.uuid) if gpu else device
+
+    processes = [each if each.device is None else named(each) for each in trace.processes]
     return dataclasses.replace(trace, processes=processes)

@@ -1,20 +1,26 @@
 """Reads one process's part of a spool, a piece at a time, while the process may still be running."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from pprof_run.collectors.agent import layout
+from pprof_run.collectors.agent import entries, layout
+from pprof_run.collectors.agent.records import Tag
+from pprof_run.collectors.agent.settings import Manifest
+from pprof_run.model.columns import NONE, Mask
 from pprof_run.model.kinds import Kind
 from pprof_run.model.run import Process
 from pprof_run.model.spans import FOREVER, Spans
 from pprof_run.model.trace import Trace
 from pprof_run.readers.spool import files
-from pprof_run.readers.spool.chunks import RECORD, Cursor, Pending, Tag, chunk_bytes, chunk_path, chunks_in
+from pprof_run.readers.spool.chunks import RECORD, Cursor, Pending, chunk_bytes, chunk_path, chunks_in
+from pprof_run.readers.spool.decoders.cupti import EARLIER_WORK, device_events
 from pprof_run.readers.spool.decoders.step_marks import StepMarks
+from pprof_run.readers.spool.device_records import DeviceRecords
 from pprof_run.readers.spool.piece import Learnt, Sources, join_piece
 from pprof_run.readers.spool.streams import Clock, Streams
 
@@ -22,6 +28,7 @@ _STATUS = np.dtype([("ticks", "<i8"), ("run_ns", "<i8"), ("error", "<i8"), ("thr
 _LEAST_PIECE_BYTES = 3 << 20
 _MOST_CHUNKS = 8  # of a stream in one piece, unless a Kineto window holds them together
 _ALL_CHUNKS = 1 << 30
+_ROUNDING_NS = 1000
 
 
 class Piece(NamedTuple):
@@ -30,6 +37,7 @@ class Piece(NamedTuple):
     trace: Trace
     since_ns: int
     until_ns: int
+    is_earlier: Mask  # work of earlier pieces, for which this one's syncs may wait
 
 
 @dataclass
@@ -46,10 +54,12 @@ class Progress:
     learnt: Learnt = field(default_factory=Learnt)
     events: int = 0
     in_flight: list[str] = field(default_factory=list)
+    device_records: DeviceRecords = field(default_factory=DeviceRecords)
+    ended_ns: int = 0
 
 
 class ProcessReader:
-    def __init__(self, folder: Path, manifest: files.Manifest, progress: Progress) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, progress: Progress) -> None:
         self.log = files.Log(folder)
         self.progress = progress
         self._folder = folder
@@ -57,9 +67,9 @@ class ProcessReader:
 
     @property
     def process(self) -> Process:
-        (introduction,), roles = self.log.all(files.Introduction), self.log.all(files.Role)
+        (introduction,), roles = self.log.all(entries.Introduction), self.log.all(entries.Role)
         role = roles[-1].name if roles else "forked" if introduction.forked else None
-        ranks = [introduction.rank, *(entry.rank for entry in self.log.all(files.Rank)[:1])]
+        ranks = [introduction.rank, *(entry.rank for entry in self.log.all(entries.Rank)[:1])]
         return Process(introduction.pid, introduction.program + (f" ({role})" if role else ""), ranks[-1])
 
     @property
@@ -74,8 +84,8 @@ class ProcessReader:
     def held(self, switches: list[files.Switch]) -> Spans:
         """When the recording was paused, by the program or by pprof-run."""
         ours, programs = (
-            Spans.of_switches([self._manifest.to_epoch(entry.monotonic_ns) for entry in entries])
-            for entries in (switches, self.log.all(files.Paused))
+            Spans.of_switches([self._manifest.to_epoch(entry.monotonic_ns) for entry in each])
+            for each in (switches, self.log.all(entries.Paused))
         )
         return ours.union(programs)
 
@@ -94,7 +104,7 @@ class ProcessReader:
             progress.clock = Clock(
                 int(status["ticks"]), self._manifest.origin_epoch_ns + int(status["run_ns"]), 1
             )
-        logged = self.log.take(files.Step, progress.steps_logged_ns, FOREVER)
+        logged = self.log.take(entries.Step, progress.steps_logged_ns, FOREVER)
         progress.steps_logged_ns = logged[-1].monotonic_ns if logged else progress.steps_logged_ns
         progress.steps.add_logged(logged, self._manifest)
 
@@ -109,18 +119,30 @@ class ProcessReader:
         if has_window and window_end is not None and complete_ns >= window_start:
             if complete_ns < window_end:
                 pending, complete_ns = self._read(chunks, _ALL_CHUNKS)
-            is_last = is_over and complete_ns == FOREVER and window is self.log.all(files.WindowOpened)[-1]
+            is_last = is_over and complete_ns == FOREVER and window is self.log.all(entries.WindowOpened)[-1]
             until_ns = FOREVER if is_last else max(window_end, progress.until_ns)
         else:
             window, limit_ns = None, min(horizon_ns, complete_ns, FOREVER if hurry else window_start)
-            ends = progress.steps.end[progress.steps.end <= limit_ns][-1:]
-            if limit_ns != FOREVER and len(ends) and ends[0] > progress.until_ns:
-                until_ns = int(ends[0])
-            elif limit_ns > progress.until_ns and (hurry or limit_ns == complete_ns):
-                until_ns = limit_ns
-            else:
+            if progress.clock and not is_over and not hurry:
+                watermark = min((each.watermark for each in pending.values()), default=FOREVER)
+                limit_ns = min(limit_ns, progress.clock.time_of(watermark))
+            places = self._places_to_cut(pending, limit_ns, must=hurry or limit_ns == complete_ns)
+            if not (until_ns := next((place for place in places if place > progress.until_ns), 0)):
                 return None
         return self._cut(pending, until_ns, window, switches, gone_ns)
+
+    def _places_to_cut(self, pending: dict[int, Pending], limit_ns: int, must: bool) -> Iterator[int]:
+        """The best first. A cut just after a launch leaves a sync together with the work that follows it."""
+        progress, clock = self.progress, self.progress.clock
+        step_end = int(progress.steps.end.max(where=progress.steps.end <= limit_ns, initial=0))
+        places = [FOREVER] if limit_ns == FOREVER else [step_end, *[limit_ns] * must]
+        late = next((each for each in pending.values() if each.cursor.watermark), None)
+        if late and clock and limit_ns != FOREVER:
+            for place in filter(None, places):
+                launch = progress.device_records.last_launch(late, clock.to_ticks(place))
+                yield launch and clock.time_of(launch)
+        if must or not late:
+            yield from places
 
     def used_files(self) -> list[Path]:
         """Those that are read to their end."""
@@ -137,14 +159,14 @@ class ProcessReader:
         path = self._folder / layout.STATUS
         return next(iter(np.fromfile(path, _STATUS, 1)), None) if path.exists() else None
 
-    def _next_window(self, is_over: bool) -> tuple[files.WindowOpened | None, int, int | None]:
+    def _next_window(self, is_over: bool) -> tuple[entries.WindowOpened | None, int, int | None]:
         """With its start, and its end if it has one yet."""
-        waiting = self.log.all(files.WindowOpened)[self.progress.windows_read :]
+        waiting = self.log.all(entries.WindowOpened)[self.progress.windows_read :]
         if not waiting:
             return None, FOREVER, None
-        closings: list[files.WindowSaved | files.WindowLost] = [
-            *self.log.all(files.WindowSaved),
-            *self.log.all(files.WindowLost),
+        closings: list[entries.WindowSaved | entries.WindowLost] = [
+            *self.log.all(entries.WindowSaved),
+            *self.log.all(entries.WindowLost),
         ]
         start_ns = self._manifest.to_epoch(waiting[0].monotonic_ns)
         ends = [
@@ -183,14 +205,15 @@ class ProcessReader:
         clock = progress.clock.through(readings, self._manifest.origin_epoch_ns, not progress.until_ns)
         progress.clock = clock
         progress.steps.add_recorded(pending, clock)
-        complete = min((each.complete_until for each in pending.values()), default=FOREVER)
-        return pending, FOREVER if complete == FOREVER else int(clock.to_ns(complete)) + 2
+        since_ticks = clock.to_ticks(progress.until_ns + _ROUNDING_NS)
+        complete = min((each.complete_until(since_ticks) for each in pending.values()), default=FOREVER)
+        return pending, clock.time_of(complete)
 
     def _cut(
         self,
         pending: dict[int, Pending],
         until_ns: int,
-        window: files.WindowOpened | None,
+        window: entries.WindowOpened | None,
         switches: list[files.Switch],
         gone_ns: int | None,
     ) -> Piece:
@@ -201,7 +224,8 @@ class ProcessReader:
             progress.clock = clock if is_last else clock.moved_to(until_ns)
         times = manifest.to_monotonic(since_ns), manifest.to_monotonic(until_ns)
         stalls = [each for each in files.stall_times(self.log, manifest) if since_ns < each[1] <= until_ns]
-        sources = Sources(streams, window, self.log.take(files.BackendEvent, *times), stalls)
+        reports = self.log.take(entries.BackendEvent, *times)
+        sources = Sources(streams, window, self._device_events(streams, since_ns), reports, stalls)
         unwanted = progress.steps.unwanted(manifest)
         trace = join_piece(
             sources, self.log, manifest, self.process, self.held(switches), unwanted, progress.learnt
@@ -213,16 +237,31 @@ class ProcessReader:
                 cursor.texts = []
         progress.windows_read += window is not None
         progress.in_flight += [event.name for event in trace.run.in_flight]
-        return Piece(self._with_ends(trace, gone_ns) if is_last else trace, since_ns, until_ns)
+        category = trace.strings.index(EARLIER_WORK) if sources.from_cupti else NONE
+        trace = self._with_ends(trace, gone_ns) if is_last else trace
+        return Piece(trace, since_ns, until_ns, trace.events.category == category)
+
+    def _device_events(self, streams: Streams | None, since_ns: int) -> Trace | None:
+        stream = next((each for each in streams.all if each.cursor.watermark), None) if streams else None
+        if not (stream and streams):
+            return None
+        records, clock = self.progress.device_records, streams.clock
+        has_ended = len(stream.tagged(Tag.CLOSED))
+        records.whole_until_ns = FOREVER if has_ended else clock.time_of(stream.cursor.watermark)
+        dealt = records.deal(stream, clock.to_ticks(since_ns - _ROUNDING_NS), streams.until_ticks)
+        if not (len(dealt.calls) or dealt.is_own.any()):
+            return None
+        return device_events(dealt, stream.cursor.texts, streams, self.process)
 
     def _with_ends(self, trace: Trace, gone_ns: int | None) -> Trace:
         """The events that never ended last for as long as the process did, or the recording."""
         events = trace.events
         is_open = events.end == FOREVER
         last_ns = int(np.where(is_open, events.start, events.end).max(initial=0))
-        if exit_entry := self.log.first(files.Exit):
+        if exit_entry := self.log.first(entries.Exit):
             gone_ns = self._manifest.to_epoch(exit_entry.monotonic_ns)
         if not self.error:
             self.progress.in_flight += [trace.strings[name] for name in events.name[is_open]]
             last_ns = max(last_ns, gone_ns or 0)
+        self.progress.ended_ns = last_ns
         return dataclasses.replace(trace, events=events.replace(end=np.where(is_open, last_ns, events.end)))

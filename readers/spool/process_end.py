@@ -7,20 +7,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pprof_run.collectors.agent import entries
+from pprof_run.collectors.agent.records import OVER_LIMIT, Loss
+from pprof_run.collectors.agent.settings import Manifest
 from pprof_run.model.run import InFlight, Process, Run
 from pprof_run.model.spans import FOREVER, Spans
 from pprof_run.model.steps import CountedSteps, Flag
-from pprof_run.model.text import count_of, size_text, steps_text, stretches
+from pprof_run.model.text import count_of, duration_text, size_text, steps_text, stretches
 from pprof_run.readers.spool import files
 from pprof_run.readers.spool.piece import PRIVATE_USE, registered_backend
 from pprof_run.readers.spool.process import ProcessReader
 
-_OVER_LIMIT = -1
 _NO_CUDA_RECORDS = (
     "the driver gave Kineto no records. Stop any other tool that holds CUPTI (Nsight, DCGM's profiling "
     "metrics), and check that the driver is as new as torch's CUDA and allows profiling."
 )
 _NO_PLUG_IN = "Kineto gave no records for it. Install a build of its backend that has a Kineto plug-in."
+_LOSSES: dict[int, str] = {
+    Loss.DROPPED: "CUPTI dropped {}, so device time is too low.",
+    Loss.UNFINISHED: "Left out {} of device work that had not finished when CUPTI had to hand it over.",
+    Loss.UNSOUND: "Left out {} to which CUPTI gave impossible times.",
+}
 
 
 class ProcessEnd(NamedTuple):
@@ -31,9 +38,7 @@ class ProcessEnd(NamedTuple):
     devices: set[str]  # those that the process used or that gave records, under all their names
 
 
-def flagged_steps(
-    reader: ProcessReader, manifest: files.Manifest, switches: list[files.Switch]
-) -> CountedSteps:
+def flagged_steps(reader: ProcessReader, manifest: Manifest, switches: list[files.Switch]) -> CountedSteps:
     """Those that were recorded, in whole or in part."""
     steps = reader.progress.steps.counted(reader.process.pid, manifest)
     held_ns = reader.held(switches).within(steps.start, steps.end)
@@ -43,13 +48,13 @@ def flagged_steps(
     return steps.marked(Flag.NOT_TRACED, window_gaps(reader.log, manifest).within(steps.start, steps.end) > 0)
 
 
-def window_gaps(log: files.Log, manifest: files.Manifest, is_over: bool = False) -> Spans:
+def window_gaps(log: files.Log, manifest: Manifest, is_over: bool = False) -> Spans:
     """When Kineto rested, and when its window was lost."""
-    opened = log.all(files.WindowOpened)
+    opened = log.all(entries.WindowOpened)
     opening = np.array([*(manifest.to_epoch(entry.monotonic_ns) for entry in opened), FOREVER])
     lost = {entry.window for entry in _lost_windows(log, is_over)}
     start = np.array(
-        [manifest.to_epoch(entry.monotonic_ns) for entry in log.all(files.Resting)]
+        [manifest.to_epoch(entry.monotonic_ns) for entry in log.all(entries.Resting)]
         + [opening[at] for at, entry in enumerate(opened) if entry.window in lost],
         np.int64,
     )
@@ -58,29 +63,39 @@ def window_gaps(log: files.Log, manifest: files.Manifest, is_over: bool = False)
 
 def end_of(
     reader: ProcessReader,
-    manifest: files.Manifest,
+    manifest: Manifest,
     outcome: files.Outcome | None,
     switches: list[files.Switch],
 ) -> ProcessEnd:
     log, progress, learnt = reader.log, reader.progress, reader.progress.learnt
-    exit_entry, sampled_peaks = log.first(files.Exit), outcome.peak_rss_bytes if outcome else {}
+    exit_entry, sampled_peaks = log.first(entries.Exit), outcome.peak_rss_bytes if outcome else {}
     process = dataclasses.replace(
         reader.process,
         peak_rss_bytes=exit_entry.peak_rss_bytes if exit_entry else sampled_peaks.get(log.folder.name),
     )
-    gaps = window_gaps(log, manifest, is_over=True)
+    gaps, whole_until_ns = window_gaps(log, manifest, is_over=True), progress.device_records.whole_until_ns
+    has_gaps = bool(
+        len(gaps.start) and log.all(entries.WindowSaved) and (learnt.traced or not progress.clock)
+    )
+    if whole_until_ns < progress.ended_ns:
+        gaps, has_gaps = gaps.union(Spans.of_pairs([(whole_until_ns, FOREVER)])), True
     steps = flagged_steps(reader, manifest, switches)
     steps = steps.marked(Flag.NOT_TRACED, gaps.within(steps.start, steps.end) > 0)
-    samples = [entry for entry in log.all(files.Memory) if entry.source == progress.steps.source]
+    samples = [entry for entry in log.all(entries.Memory) if entry.source == progress.steps.source]
     steps = dataclasses.replace(steps, memory=[(e.step, e.resident_bytes, e.device_bytes) for e in samples])
-    notices = [entry.text for entry in log.all(files.Notice)] + learnt.notices
-    notices += _recording_notices(reader, manifest) + _window_notices(reader, steps)
-    if outcome and log.folder.name in outcome.still_running and not exit_entry and progress.events:
-        notices.append(f"Process {process.pid} outlived the program, and its later ops are missing.")
-    has_gaps = bool(len(gaps.start) and log.all(files.WindowSaved) and (learnt.traced or not progress.clock))
+    notices = [entry.text for entry in log.all(entries.Notice)] + learnt.notices
+    of_windows, of_cupti = _window_notices(reader, steps), _cupti_notices(reader)
+    notices += _recording_notices(reader, manifest) + of_windows + of_cupti
+    windows = [entry for entry in log.all(entries.WindowOpened) if entry.devices]
+    is_trusted = log.all(entries.CuptiStarted) and not log.all(entries.CuptiDoubted)
     run = Run(
         ops_collected=learnt.has_ops,
         devices_collected=bool(learnt.traced),
+        device_collector="cupti" if is_trusted else "kineto" if windows and learnt.traced else None,
+        lacks_device_work=bool(of_cupti or (windows and of_windows) or (reader.error and learnt.traced))
+        or learnt.lacks_device_work
+        or any(entry.lacks_device_work for entry in log.all(entries.Notice)),
+        keeps_spool=bool(learnt.unreadable_windows),
         holes=gaps.pairs if has_gaps else [],
         has_window_gaps=has_gaps,
         in_flight=[InFlight(name, process.pid) for name in progress.in_flight],
@@ -88,28 +103,28 @@ def end_of(
     )
     if not has_gaps:
         steps = dataclasses.replace(steps, flags=steps.flags & ~int(Flag.NOT_TRACED))
-    used = {entry.device for entry in log.all(files.DeviceUsed)}
+    used = {entry.device for entry in log.all(entries.DeviceUsed)}
     return ProcessEnd(
         process, steps, progress.steps.source, run, learnt.traced | used | {registered_backend(log) or ""}
     )
 
 
-def _lost_windows(log: files.Log, is_over: bool) -> list[files.WindowOpened]:
-    saved = {entry.window for entry in log.all(files.WindowSaved)}
-    lost = {entry.window for entry in log.all(files.WindowLost)}
+def _lost_windows(log: files.Log, is_over: bool) -> list[entries.WindowOpened]:
+    saved = {entry.window for entry in log.all(entries.WindowSaved)}
+    lost = {entry.window for entry in log.all(entries.WindowLost)}
     return [
         entry
-        for entry in log.all(files.WindowOpened)
+        for entry in log.all(entries.WindowOpened)
         if entry.window in lost or (is_over and entry.window not in saved)
     ]
 
 
-def _recording_notices(reader: ProcessReader, manifest: files.Manifest) -> list[str]:
+def _recording_notices(reader: ProcessReader, manifest: Manifest) -> list[str]:
     log, pid, notices = reader.log, reader.process.pid, []
     if error := reader.error:
         limit = f"the spool reached its limit of {size_text(manifest.spool_limit_bytes)}"
         remedy = " Give the spool more room with --spool-dir." * (error in (errno.ENOSPC, errno.EDQUOT))
-        cause = limit if error == _OVER_LIMIT else os.strerror(error)
+        cause = limit if error == OVER_LIMIT else os.strerror(error)
         notices.append(
             f"Recording stopped early in process {pid} ({cause}), so later ops are missing.{remedy}"
         )
@@ -117,7 +132,7 @@ def _recording_notices(reader: ProcessReader, manifest: files.Manifest) -> list[
         notices.append(
             f"Process {pid} started many threads, and {sharing:,} of them are on the lanes of ended ones."
         )
-    if switches := len(log.all(files.Paused)):
+    if switches := len(log.all(entries.Paused)):
         notices.append(f"The program paused the recording {count_of((switches + 1) // 2, 'time')}.")
     if not reader.progress.clock and reader.progress.learnt.traced:
         notices.append("Syncs have no source lines: only the native recorder notes them.")
@@ -130,16 +145,35 @@ def _recording_notices(reader: ProcessReader, manifest: files.Manifest) -> list[
     return notices
 
 
+def _cupti_notices(reader: ProcessReader) -> list[str]:
+    progress, records = reader.progress, reader.progress.device_records
+    notices = [
+        _LOSSES[cause].format(count_of(count, "record")) for cause, count in sorted(records.lost.items())
+    ]
+    if records.whole_until_ns != FOREVER and not reader.error:
+        last = duration_text(max(progress.ended_ns - records.whole_until_ns, 0))
+        notices.append(
+            f"Process {reader.process.pid} did not get to collect CUPTI's last records, so device work "
+            f"that it launched in its last {last} may be missing."
+        )
+    if records.late:
+        notices.append(
+            f"CUPTI held back {count_of(records.late, 'device event')} for so long that "
+            "the totals charge no op for that work."
+        )
+    return notices
+
+
 def _window_notices(reader: ProcessReader, steps: CountedSteps) -> list[str]:
     log, learnt, notices = reader.log, reader.progress.learnt, []
     for device in sorted(
-        {entry.device for entry in log.all(files.DeviceUsed)} & learnt.silent - learnt.traced
+        {entry.device for entry in log.all(entries.DeviceUsed)} & learnt.silent - learnt.traced
     ):
         name = registered_backend(log) if device == PRIVATE_USE else device
         notices.append(
             f"{name} activity was not collected: {_NO_CUDA_RECORDS if device == 'cuda' else _NO_PLUG_IN}"
         )
-    opened = log.all(files.WindowOpened)
+    opened = log.all(entries.WindowOpened)
     held = "Ops" if opened and opened[0].ops else "Device events"
     for lost in _lost_windows(log, is_over=True):
         notices.append(
@@ -148,10 +182,10 @@ def _window_notices(reader: ProcessReader, steps: CountedSteps) -> list[str]:
             else f"{held} that Kineto held for process {reader.process.pid} were lost: "
             "it ended before they could be saved."
         )
-    if log.all(files.Resting) or (len(opened) > len(_lost_windows(log, is_over=True)) > 0):
+    if log.all(entries.Resting) or (len(opened) > len(_lost_windows(log, is_over=True)) > 0):
         traced = stretches(steps.index[~steps.having(Flag.NOT_TRACED)].tolist())
         covered = steps_text(traced) if len(steps) else "part of it"
-        is_resting = bool(log.all(files.Resting))
+        is_resting = bool(log.all(entries.Resting))
         why = ", which rests between windows so as to cost under 5%" * is_resting
         notices.append(f"{held} come from Kineto{why}. Their totals are not the run's: they cover {covered}.")
     return notices

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from pprof_run.collectors.agent import layout
+from pprof_run.collectors.agent import entries, layout
+from pprof_run.collectors.agent.settings import Manifest
 from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, UnreadableTrace
 from pprof_run.model.merge import merge_runs
 from pprof_run.model.run import Run
@@ -38,25 +39,28 @@ def process_folders(spool: Path) -> list[Path]:
 
 def describe_run(
     spool: Path,
-    manifest: files.Manifest,
+    manifest: Manifest,
     outcome: files.Outcome | None,
     logs: Sequence[files.Log],
     ends: Sequence[ProcessEnd],
 ) -> Run:
     """`ends` are of the processes whose logs introduce them."""
     notices = _start_faults(spool)
-    introductions = [entry for log in logs for entry in log.all(files.Introduction)]
+    introductions = [entry for log in logs for entry in log.all(entries.Introduction)]
     if not ends:
-        raise NothingRecorded(_why_empty(spool, notices, bool(logs)))
+        raise NothingRecorded(
+            " ".join([_why_empty(spool, notices, bool(logs)), *(outcome.notices if outcome else ())])
+        )
     collector, fallback_notices = _collector(logs, manifest)
     run = merge_runs([end.run for end in ends])
     notices += fallback_notices + run.notices
-    notices += [
+    missing = [
         f"{entry.device} activity was not collected: {entry.cause}"
         for log in logs
-        for entry in log.all(files.DeviceMissing)
+        for entry in log.all(entries.DeviceMissing)
         if not any(entry.device in end.devices for end in ends)
     ]
+    notices += missing
     if unknown := len(logs) - len(ends):
         notices.append(f"{count_of(unknown, 'process', 'processes')} could not write to the spool.")
     end_ns = manifest.to_epoch(outcome.end_monotonic_ns) if outcome else None
@@ -67,6 +71,7 @@ def describe_run(
     return dataclasses.replace(
         run,
         collector=collector,
+        lacks_device_work=run.lacks_device_work or bool(missing),
         command=manifest.command,
         torch_version=introductions[0].torch,
         start_ns=manifest.origin_epoch_ns,
@@ -90,7 +95,7 @@ def read_system(spool: Path) -> list[System]:
 
 
 def _window_notices(
-    switches: list[files.Switch], manifest: files.Manifest, ends: Sequence[ProcessEnd], end_ns: int | None
+    switches: list[files.Switch], manifest: Manifest, ends: Sequence[ProcessEnd], end_ns: int | None
 ) -> list[str]:
     notices = []
     if manifest.steps:
@@ -124,13 +129,13 @@ def _window_notices(
     return notices
 
 
-def read_manifest(spool: Path) -> files.Manifest:
+def read_manifest(spool: Path) -> Manifest:
     content = json.loads((spool / layout.MANIFEST).read_bytes())
     if content["version"] > layout.VERSION:
         raise UnreadableTrace(
             f"{spool} is in format {content['version']}, from a later pprof-run. Upgrade to read it."
         )
-    return msgspec.convert(content, files.Manifest)
+    return msgspec.convert(content, Manifest)
 
 
 def read_outcome(spool: Path) -> files.Outcome | None:
@@ -154,9 +159,11 @@ def _why_empty(spool: Path, faults: Sequence[str], has_folders: bool) -> str:
     return _NO_TORCH if (spool / layout.INJECTED).exists() else _NEVER_INJECTED
 
 
-def _collector(logs: Sequence[files.Log], manifest: files.Manifest) -> tuple[str, list[str]]:
-    names = {entry.name for log in logs for entry in log.all(files.Collector)}
-    causes = list(dict.fromkeys(entry.cause for log in logs for entry in log.all(files.RecorderUnavailable)))
+def _collector(logs: Sequence[files.Log], manifest: Manifest) -> tuple[str, list[str]]:
+    names = {entry.name for log in logs for entry in log.all(entries.Collector)}
+    causes = list(
+        dict.fromkeys(entry.cause for log in logs for entry in log.all(entries.RecorderUnavailable))
+    )
     if causes and manifest.collector == "native":
         if "native" not in names:
             raise CollectorUnavailable(

@@ -7,20 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pprof_run.collectors.agent.records import OPERAND_MASK, STILL_OPEN, Tag
 from pprof_run.model.columns import Ints
 from pprof_run.model.spans import FOREVER
-from pprof_run.readers.spool.chunks import (
-    OPERAND_MASK,
-    RECORD,
-    Cursor,
-    Pending,
-    Records,
-    Tag,
-    tags_of,
-    texts_in,
-)
+from pprof_run.readers.spool.chunks import RECORD, Cursor, Pending, Records, tags_of, texts_in
 
-_STILL_OPEN = 0xFFFFFFFF
 _SHORTEST_BASELINE_NS = 50_000_000
 
 
@@ -33,6 +24,10 @@ class Clock:
     def to_ns(self, ticks: ArrayLike) -> Ints:
         elapsed: Ints = ((np.asarray(ticks, np.int64) - self.ticks) * self.ns_per_tick).astype(np.int64)
         return elapsed + self.epoch_ns
+
+    def time_of(self, ticks: int) -> int:
+        """Rounded up, so that a cut there includes them."""
+        return FOREVER if ticks == FOREVER else int(self.to_ns(ticks)) + 2
 
     def to_ticks(self, epoch_ns: int) -> int:
         return (
@@ -88,7 +83,7 @@ class Stream:
         ticks, duration = records["ticks"][self._positions], records["value"][self._positions]
         self.start_ns = clock.to_ns(ticks)
         self.start_ns[: len(cursor.open_start_ns)] = cursor.open_start_ns
-        self.end_ticks = np.where(duration == _STILL_OPEN, FOREVER, ticks + duration)
+        self.end_ticks = np.where(duration == STILL_OPEN, FOREVER, ticks + duration)
         self._other_positions = np.flatnonzero((tag >= Tag.LATE_END) & (tag != Tag.TEXT))
         self._others, self._other_tags = records[self._other_positions], tag[self._other_positions]
 
@@ -130,7 +125,7 @@ class Streams:
     ) -> None:
         """Takes the records up to `until_ns`, and moves each cursor past them."""
         self.clock, self.origin_ns = clock, origin_ns
-        until_ticks = clock.to_ticks(until_ns)
+        until_ticks = self.until_ticks = clock.to_ticks(until_ns)
         counts = {number: each.count_until(until_ticks) for number, each in pending.items()}
         streams = {
             number: Stream(each.cursor, each, counts[number], clock) for number, each in pending.items()

@@ -1,14 +1,11 @@
 """A GPU's gauges, from NVML to the trace."""
 
-import os
-
 import pytest
-from gpu.test_gpu import platform
 
 from support.commands import load_json
+from support.gpu import needs_the_stand_in, platform
 
 pytestmark = pytest.mark.gpu
-on_the_stand_in = pytest.mark.skipif(os.environ.get("STAND_IN") != "1", reason="needs the stand-in's knobs")
 
 BUSY = """
     import time, torch
@@ -39,7 +36,7 @@ def test_the_device_in_use_is_named_and_sampled(shell, profile):
     assert tracks == {event["pid"] for event in events if event.get("cat") == "kernel"}
 
 
-@on_the_stand_in
+@needs_the_stand_in
 @pytest.mark.parametrize(("visible", "clock_mhz", "reasons"), [("1", 892, ["power cap"]), ("0,1", 1980, [])])
 def test_a_renumbered_device_gets_its_own_gauges(profile, visible, clock_mhz, reasons):
     (device,) = profile(CUDA_VISIBLE_DEVICES=visible, STAND_IN_THROTTLE="1:4").summary["devices"]
@@ -47,7 +44,7 @@ def test_a_renumbered_device_gets_its_own_gauges(profile, visible, clock_mhz, re
     assert (device["throttled_ns"] > 0) == bool(reasons)
 
 
-@on_the_stand_in
+@needs_the_stand_in
 def test_without_nvml_they_are_not_collected(profile):
     run = profile(STAND_IN_NVML="absent")
     assert run.summary["devices"][0]["peak_memory_bytes"] is None

@@ -1,29 +1,12 @@
-"""Run with `pytest -m gpu` on a machine with a CUDA or ROCm device."""
-
-import functools
-import subprocess
-import sys
+"""The device path as a user meets it, with whichever collector serves this device."""
 
 import pytest
 
 from support.commands import calls_in, complete_events
+from support.gpu import IS_STAND_IN, platform
 from support.shared import load_in_perfetto
 
 pytestmark = pytest.mark.gpu
-
-
-@functools.cache
-def platform():
-    """Asked in another process, so that this one holds no device."""
-    probe = "import torch; print(torch.cuda.is_available() and ('rocm' if torch.version.hip else 'cuda'))"
-    return subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout.strip()
-
-
-@pytest.fixture(autouse=True)
-def needs_a_gpu():
-    if platform() not in ("cuda", "rocm"):
-        pytest.skip("no GPU")
-
 
 TRAINING = """
     import torch
@@ -42,8 +25,8 @@ TRAINING = """
 def test_kernels_and_copies_are_joined_to_forward_and_backward_ops(shell):
     run = shell.profile(TRAINING)
     ops = run.rows("ops")
-    assert run.stdout == shell.run("python", "program.py").stdout
-    assert (run.summary["collector"], run.summary["notices"]) == ("native", [])
+    assert IS_STAND_IN or run.stdout == shell.run("python", "program.py").stdout
+    assert [text for text in run.summary["notices"] if "The profiler spent" not in text] == []
     for name in ("aten::addmm", "aten::tanh", "aten::tanh_backward", "aten::mm", "aten::copy_"):
         assert ops[name]["device_self_ns"] > 0, name
     work = [e for e in run.events if e["cat"] in ("kernel", "gpu_memcpy", "gpu_memset")]
@@ -103,7 +86,7 @@ def test_a_graphs_kernels_go_to_its_replay(shell):
         print(x[0].item())
     """
     run = shell.profile(source)
-    assert run.stdout == "3.0\n"
+    assert IS_STAND_IN or run.stdout == "3.0\n"
     assert sum(calls for name, calls in run.calls("kernels").items() if "cos" in name) == 3
     assert run.rows("scopes")["replay"]["device_total_ns"] > 0
 
@@ -189,8 +172,8 @@ def test_every_window_has_all_its_kernels(shell):
             optimizer.step()
             time.sleep(0.1)
     """
-    run = shell.profile(source, "--max-events=2000")
-    assert run.summary["step_spread"]["set_apart"].get("stalled")
+    run = shell.profile(source, "--max-events=2000", "--device-collector=kineto")
+    assert calls_in(run.trace, "profiler_stall").total() > 1
     assert "no device record" not in run.notices
 
 
@@ -206,7 +189,8 @@ def test_loader_workers_forked_after_the_device_started(shell):
         print(total.item())
     """
     run = shell.profile(source)
-    assert (run.stdout, len(run.summary["processes"]), run.calls()["aten::stack"]) == ("16.0\n", 3, 8)
+    assert IS_STAND_IN or run.stdout == "16.0\n"
+    assert (len(run.summary["processes"]), run.calls()["aten::stack"]) == (3, 8)
     assert sum(n for name, n in calls_in(run.trace, "gpu_memcpy").items() if "HtoD" in name) == 8
 
 

@@ -99,8 +99,8 @@ def test_a_spool_that_vanishes_does_not_end_the_program(shell):
     ("module", "fault", "words"),
     [
         ("agent.py", "raise RuntimeError('bug')", "failed to start in a process (RuntimeError: bug)"),
-        ("devices/kineto/private.py", "prepare_kineto = None", "failed to start Kineto"),
-        ("devices/kineto/private.py", "stop_kineto = None", "failed to save Kineto's window"),
+        ("devices/kineto/private.py", "prepare_kineto = None", "failed to start its sources"),
+        ("devices/kineto/private.py", "stop_kineto = None", "failed to save the last of its records"),
         ("import_hook.py", "this is not Python", "never got into the program"),
     ],
 )

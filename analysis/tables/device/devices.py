@@ -5,7 +5,6 @@ import numpy as np
 from pprof_run.analysis.tables.device.gauges import device_names
 from pprof_run.analysis.timeline.kernel_classes import CLASSES
 from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.analysis.timeline.work import Work
 from pprof_run.model.columns import Ints, Mask, group, runs, sum_by
 from pprof_run.model.kinds import Kind
 from pprof_run.model.results.rows import DeviceRow, KernelRow, StreamRow
@@ -13,26 +12,34 @@ from pprof_run.model.results.rows import DeviceRow, KernelRow, StreamRow
 
 def kernel_rows(timeline: Timeline) -> list[KernelRow]:
     work = timeline.work
-    return _totals(work, timeline.events.kind[work.rows] == Kind.KERNEL, work.name, timeline.trace.strings)
+    return _totals(
+        timeline, timeline.events.kind[work.rows] == Kind.KERNEL, work.name, timeline.trace.strings
+    )
 
 
 def work_rows(timeline: Timeline) -> list[KernelRow]:
     """Copies and memsets too, and the work of devices that have no kernels."""
     work = timeline.work
-    return _totals(work, np.ones(len(work), bool), work.name, timeline.trace.strings)
+    return _totals(timeline, np.ones(len(work), bool), work.name, timeline.trace.strings)
 
 
 def class_rows(timeline: Timeline) -> list[KernelRow]:
     work = timeline.work
-    return _totals(work, timeline.events.kind[work.rows] == Kind.KERNEL, work.kernel_class, list(CLASSES))
+    return _totals(timeline, timeline.events.kind[work.rows] == Kind.KERNEL, work.kernel_class, list(CLASSES))
 
 
 def device_rows(timeline: Timeline) -> list[DeviceRow]:
     work, names, rows = timeline.work, device_names(timeline.trace), []
     for device, key in work.devices.items():
         busy, (rank, number, backend) = work.busy[device], key
-        span_ns = int(busy.end[-1] - busy.start[0])
-        rows.append(DeviceRow(rank, number, busy.total_ns, span_ns, backend, names.get(key)))
+        items = work.items_of_device[device]
+        earlier = work.spans(
+            items[timeline.ends_later[work.rows[items]]]
+        )  # than this piece, and counted there
+        span_ns = int(busy.end[-1] - (earlier.end[-1] if len(earlier.end) else busy.start[0]))
+        rows.append(
+            DeviceRow(rank, number, busy.total_ns - earlier.total_ns, span_ns, backend, names.get(key))
+        )
     return rows
 
 
@@ -62,8 +69,9 @@ def _median_and_most(values: Ints) -> tuple[int | None, int | None]:
     return (int(np.median(values)), int(values.max())) if len(values) else (None, None)
 
 
-def _totals(work: Work, chosen: Mask, keys: Ints, names: list[str]) -> list[KernelRow]:
-    items = np.flatnonzero(chosen)
+def _totals(timeline: Timeline, chosen: Mask, keys: Ints, names: list[str]) -> list[KernelRow]:
+    work = timeline.work
+    items = np.flatnonzero(chosen & ~timeline.ends_later[work.rows])
     examples, groups = group(keys[items])
     rows = map(
         KernelRow,

@@ -2,14 +2,16 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 
+from .. import entries
 from ..hooks import torch_private
 from ..hooks.torch_private import PRIVATE_USE
 from ..log import ProcessLog
 from ..recorder.native import NativeRecorder
+from ..settings import Settings
 
 _BUILT_IN = ("cuda", "xpu", "mtia")
 _DRIVER_FILES = {"cuda": ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"), "xpu": ("/dev/dri",)}
@@ -29,27 +31,34 @@ def could_use_a_gpu() -> bool:
     return any(torch_private.built_for(device) and has_driver(device) for device in _DRIVER_FILES)
 
 
+def cupti_holder(settings: Settings) -> str | None:
+    """Why neither we nor Kineto may use CUPTI."""
+    if "nvtx" in settings.emit:
+        return "--emit nvtx leaves CUPTI to Nsight Systems."
+    tool = next((tool for name, tool in _CUPTI_HOLDERS.items() if os.environ.get(name)), None)
+    remedy = "Run without that tool, or pass --activities=cpu."
+    return tool and f"{tool} holds CUPTI, which serves one tool at a time. {remedy}"
+
+
 class DeviceWatcher:
     def __init__(
         self,
         log: ProcessLog,
-        asked: Sequence[str] | None,
+        settings: Settings,
         start: Callable[[str], None],
         recorder: NativeRecorder | None,
-        leaves_cupti: bool,
     ) -> None:
-        """`asked` is None for whichever devices the program uses."""
         self._log = log
-        self._asked = asked
+        self._settings = settings
+        self._asked = settings.devices
         self._start = start
-        self._recorder = recorder if asked != [] else None
-        self._leaves_cupti = leaves_cupti
+        self._recorder = recorder if self._asked != [] else None
         self._seen: set[str] = set()
         self._watched: set[str] = set()
 
     def watch(self) -> None:
-        for device in self._asked or ():
-            self._log.write("device_missing", device=device, cause=_why_unused(device))
+        for device in self._asked or ["cuda"] * (self._settings.device_collector == "cupti"):
+            self._log.write(entries.DeviceMissing(device, _why_unused(device)))
         torch_private.on_device_module_registered(self._watch_new_modules)
         self._note_waits_in(torch.accelerator)
         self._watch_new_modules()
@@ -75,21 +84,17 @@ class DeviceWatcher:
 
     def _on_init(self, device: str) -> None:
         with self._log.guard(f"start tracing the {device} device"):
-            self._log.write("device_used", device=device, backend=torch_private.backend_name())
-            holder = next((tool for name, tool in _CUPTI_HOLDERS.items() if os.environ.get(name)), None)
-            if device == "cuda" and self._leaves_cupti:
-                self._log.notice(
-                    "cuda activity was not collected: --emit nvtx leaves CUPTI to Nsight Systems."
-                )
-            elif device == "cuda" and holder:
-                self._log.notice(
-                    f"cuda activity was not collected: {holder} holds CUPTI, which serves one tool at a "
-                    "time. Run without that tool, or pass --activities=cpu."
-                )
+            self._log.write(entries.DeviceUsed(device, torch_private.backend_name()))
+            if device == "cuda" and (holder := cupti_holder(self._settings)):
+                # With --emit nvtx, the user has asked for none.
+                is_gap = "nvtx" not in self._settings.emit
+                self._log.write(entries.Notice(f"cuda activity was not collected: {holder}", is_gap))
             else:
-                if device == "cuda" and os.environ.get("TEARDOWN_CUPTI") == "1":
-                    self._log.notice("With TEARDOWN_CUPTI=1, Kineto's later windows may be empty. Unset it.")
                 self._start(device)
+        if device == "cuda" and torch_private.built_for(device):
+            with self._log.guard("name the GPUs"):
+                names = [entries.DeviceName(at, *each) for at, each in enumerate(torch_private.gpu_names())]
+                self._log.write(entries.DeviceNames(names))
 
 
 def _why_unused(device: str) -> str:

@@ -9,26 +9,28 @@ import torch
 
 from ..log import ProcessLog
 from ..recorder.native import NativeRecorder
+from ..settings import Settings
 from . import parameters, rpc, torch_private
 from .reports import Reports
 
 
 def start_detail(
-    log: ProcessLog, recorder: NativeRecorder | None, reports: Reports, settings: dict[str, Any]
+    log: ProcessLog, recorder: NativeRecorder | None, reports: Reports, settings: Settings
 ) -> None:
-    if settings["ops"]:
-        with log.guard("take the program's own reports"):
-            package: Any = sys.modules[__name__.partition(".")[0]]
-            package.reports = reports
-            package.reports.set_paused(package.paused)
-            torch_private.once_rpc_starts(functools.partial(rpc.show_calls, log, package.reports, recorder))
+    with log.guard("take the program's own reports"):
+        package: Any = sys.modules[__name__.partition(".")[0]]
+        package.reports = reports
+        reports.set_paused(package.paused)
+    if settings.ops:
+        with log.guard("show RPCs"):
+            torch_private.once_rpc_starts(functools.partial(rpc.show_calls, log, reports, recorder))
         with log.guard("mark compiled code"):
             torch_private.announce_profiling()
             if recorder:
                 recorder.wake_fast_ranges(*torch_private.fast_range_functions())
     if recorder is None:
-        asked = [f"--{flag}" for flag in ("stacks", "memory") if settings[flag]]
-        if asked := asked + [f"--emit {ranges}" for ranges in settings["emit"]]:
+        asked = [f"--{flag}" for flag in ("stacks", "memory") if getattr(settings, flag)]
+        if asked := asked + [f"--emit {ranges}" for ranges in settings.emit]:
             log.notice(f"Not collected, as only the native recorder can: {', '.join(asked)}.")
         return
     with log.guard("note garbage collections"):
@@ -36,16 +38,16 @@ def start_detail(
     with log.guard("listen for backend events"):
         recorder.catch_backend_events()
     with log.guard("emit ranges"):
-        for ranges in settings["emit"]:
+        for ranges in settings.emit:
             if not recorder.emit(ranges):
                 log.notice(
                     f"No {ranges} ranges were emitted: torch {torch.__version__} is built without them."
                 )
     with log.guard("prepare for stacks"):
-        module_call = torch_private.module_call_code() if settings["stacks"] else None
+        module_call = torch_private.module_call_code() if settings.stacks else None
         if not recorder.learn_frames(module_call) and module_call:
             log.notice("Modules were not collected: this Python keeps its frames in an unknown way.")
-    if settings["memory"]:
+    if settings.memory:
         with log.guard("watch allocations"):
             _watch_memory(log, recorder)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .. import layout
+from .. import entries, layout
 from ..log import ProcessLog
 from ..recorder.native import NativeRecorder, as_text
 from . import torch_private
@@ -20,30 +20,31 @@ def introduce_process(log: ProcessLog, forked: bool) -> None:
     log.open_folder()
     rank = next((os.environ[name] for name in layout.RANK_VARIABLES if name in os.environ), "")
     log.write(
-        "process",
-        pid=os.getpid(),
-        rank=int(rank) if rank.isdecimal() else None,
-        program=os.path.basename(sys.argv[0] if sys.argv else ""),
-        forked=forked,
-        torch=str(torch.__version__),
-        home=layout.home(),
+        entries.Introduction(
+            pid=os.getpid(),
+            rank=int(rank) if rank.isdecimal() else None,
+            program=os.path.basename(sys.argv[0] if sys.argv else ""),
+            forked=forked,
+            torch=str(torch.__version__),
+            home=layout.home(),
+        )
     )
 
 
 def follow_names(log: ProcessLog, recorder: NativeRecorder | None, on_worker: Callable[[], None]) -> None:
     def name_child(_: object = None) -> None:
         if (name := multiprocessing.current_process().name) != "MainProcess":
-            log.write("role", name=name)
+            log.write(entries.Role(name))
 
     def name_worker(worker: Any) -> None:
         if threading.current_thread() is threading.main_thread() and multiprocessing.parent_process():
-            log.write("role", name=f"DataLoader worker {worker.id}")
+            log.write(entries.Role(f"DataLoader worker {worker.id}"))
             on_worker()
 
     def note_rank(group: Any) -> None:
         with log.guard("read the rank"):
             if group is not None and group.size() > 1:
-                log.write("rank", rank=group.rank())
+                log.write(entries.Rank(group.rank()))
                 log.mark(layout.RANKED)
 
     name_child()

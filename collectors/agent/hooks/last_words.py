@@ -1,4 +1,4 @@
-"""Saves Kineto's window when a signal is about to end the program, which runs no exit hook."""
+"""Saves the sources' last records when a signal is about to end the program, which runs no exit hook."""
 
 import signal
 import sys
@@ -11,7 +11,11 @@ from .. import libc
 from .main_thread import MainThreadTask
 from .wrapping import hide_from_compiler
 
-_FATAL = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGXCPU)
+# Those that end a process from outside. Libraries claim the others by looking for the default action.
+_FATAL = (
+    *(signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2),
+    *(signal.SIGALRM, signal.SIGVTALRM, signal.SIGXCPU, signal.SIGPWR),
+)
 _PATIENCE_S = 1.0
 
 
@@ -35,7 +39,7 @@ class LastWords:
             self._installing.request()
 
     def disarm(self) -> None:
-        """For a forked child, which has no window to save."""
+        """For a forked child, which has none to save."""
         self._is_on = False
         for number in list(self._watched):
             self._set_for_program(number, self._signals.SIG_DFL)

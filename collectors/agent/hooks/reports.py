@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ..entries import BackendEvent
 from ..log import ProcessLog
 from ..recorder.native import NativeRecorder, as_text
 from ..steps.hold import Hold
@@ -38,5 +39,4 @@ class Reports:
         if self._recorder:
             self._recorder.report_event(as_text(name), start_ns, end_ns, as_text(backend), debug_handle)
         elif not self._hold.is_held():
-            fields = {"name": str(name), "backend": str(backend), "debug_handle": debug_handle}
-            self._log.write("backend_event", start_ns=start_ns, end_ns=end_ns, **fields)
+            self._log.write(BackendEvent(str(name), str(backend), debug_handle, start_ns, end_ns))

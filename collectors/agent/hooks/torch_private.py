@@ -45,18 +45,41 @@ def on_device_init(device: str, callback: Callable[[], None]) -> None:
         callback()
 
 
-def synchronize(device: str) -> bool:
-    """False if the program has no context on the device, so that there was nothing to wait for."""
+def is_for_nvidia() -> bool:
+    return built_for("cuda") and not is_for_rocm()
+
+
+def is_for_rocm() -> bool:
+    return bool(torch.version.hip)
+
+
+def synchronizer(device: str) -> Callable[[], bool]:
+    """For another thread to call. It returns False if the program has no context, and so no work, there."""
     module = device_module(device)
-    if device == "cuda":
-        # Synchronising a device that the program never used would create a context on it.
-        used = list(filter(torch._C._cuda_hasPrimaryContext, range(module.device_count())))
-        for index in used:
-            module.synchronize(index)
-        return bool(used)
-    if hasattr(module, "synchronize"):
-        module.synchronize()
-    return True
+    current = module.current_device() if device != "cuda" and hasattr(module, "set_device") else None
+
+    def synchronize() -> bool:
+        if device == "cuda":
+            # Synchronising a device that the program never used would create a context on it.
+            used = list(filter(torch._C._cuda_hasPrimaryContext, range(module.device_count())))
+            for index in used:
+                if built_for(device):
+                    module.set_device(index)  # or torch would go back to device 0, and make it one
+                module.synchronize(index)
+            return bool(used)
+        if current is not None:
+            module.set_device(current)
+        if hasattr(module, "synchronize"):
+            module.synchronize()
+        return True
+
+    return synchronize
+
+
+def gpu_names() -> list[tuple[str, str | None]]:
+    """Each visible one's name and UUID. It makes no context."""
+    devices = map(torch.cuda.get_device_properties, range(torch._C._cuda_getDeviceCount()))
+    return [(each.name, f"GPU-{each.uuid}" if is_for_nvidia() else None) for each in devices]
 
 
 def announce_profiling() -> None:
@@ -138,8 +161,16 @@ def allocated_on_gpu() -> int:
     return int(torch.cuda.memory_allocated()) if torch.cuda.is_initialized() else 0
 
 
-def is_capturing_graph(device: str) -> bool:
-    return device == "cuda" and built_for(device) and bool(torch.cuda.is_current_stream_capturing())
+def around_graph_capture(before: Callable[[], None], after: Callable[[], None]) -> None:
+    graph = torch.cuda.CUDAGraph
+    wrap(graph, "capture_begin", before=before)
+    around_call(graph, "capture_end", lambda *_: None, lambda *_: after())
+
+
+def before_streaming_profiler(callback: Callable[[], None]) -> None:
+    """torch's CUPTI monitor, as 2.13 and as 2.14 start it."""
+    wrap(_profiler, "_cupti_monitor_configure_buffers", before=callback)
+    wrap(getattr(_profiler, "_cupti_monitor", None), "configure_buffers", before=callback)
 
 
 def on_device_module_registered(callback: Callable[[], None]) -> None:

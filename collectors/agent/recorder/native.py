@@ -44,7 +44,7 @@ def request_library(spool: str, torch_folder: str) -> str:
 
 
 class Options(ctypes.Structure):
-    """recorder/state.h has the same fields."""
+    """cpp/state.h has the same fields."""
 
     _fields_ = (
         ("origin_ns", ctypes.c_uint64),
@@ -69,29 +69,29 @@ class NativeRecorder:
         self._library.pprof_run_mark.restype = ctypes.c_uint64
         for name in ("emit", "has_device_stubs", "stop_watching"):
             getattr(self._library, f"pprof_run_{name}").restype = ctypes.c_bool
-        self.wait_begins = self._function("wait_begins")  # these two bracket an explicit synchronise call
-        self.wait_ends = self._function("wait_ends")
-        fast_function = self._function("fast_function", text, returns=ctypes.py_object)
+        self.wait_begins = self.function("wait_begins")  # these two bracket an explicit synchronise call
+        self.wait_ends = self.function("wait_ends")
+        fast_function = self.function("fast_function", text, returns=ctypes.py_object)
         self.open_scope, self.close_scope = fast_function(b"open_scope"), fast_function(b"close_scope")
         self.now, self.note_step = fast_function(b"now"), fast_function(b"note_step")  # in ticks
-        self.report_event = self._function("report_event", text, number, number, text, number)
-        self.hold = self._function("hold", *[ctypes.c_bool] * 3)
-        self.await_profiler_step = self._function("await_profiler_step", address, ctypes.py_object)
-        self.name_thread = self._function("name_thread", text)
-        self.watched_ops = self._function("watched_ops", returns=number)
-        self.watch_modules = self._function("watch_modules", address, ctypes.py_object, ctypes.py_object)
-        self.stop_watching_modules = self._function("stop_watching_modules", address)
-        self.collection_listener = self._function("collection_listener", returns=ctypes.py_object)
-        self.watch_memory = self._function("watch_memory")
-        self.yield_state = self._function("yield_state", ctypes.c_bool)
-        self.note_parameter = self._function("note_parameter", address)
-        self.wake_fast_ranges = self._function("wake_fast_ranges", address, address)
-        self.learn_rpc = self._function("learn_rpc", address, address)
-        self.enter_script = self._function("enter_script", returns=address)
-        self.leave_script = self._function("leave_script", address)
-        self.python_is_ending = self._function("python_is_ending")
+        self.report_event = self.function("report_event", text, number, number, text, number)
+        self.hold = self.function("hold", *[ctypes.c_bool] * 3)
+        self.await_profiler_step = self.function("await_profiler_step", address, ctypes.py_object)
+        self.name_thread = self.function("name_thread", text)
+        self.watched_ops = self.function("watched_ops", returns=number)
+        self.watch_modules = self.function("watch_modules", address, ctypes.py_object, ctypes.py_object)
+        self.stop_watching_modules = self.function("stop_watching_modules", address)
+        self.collection_listener = self.function("collection_listener", returns=ctypes.py_object)
+        self.watch_memory = self.function("watch_memory")
+        self.yield_state = self.function("yield_state", ctypes.c_bool)
+        self.note_parameter = self.function("note_parameter", address)
+        self.wake_fast_ranges = self.function("wake_fast_ranges", address, address)
+        self.learn_rpc = self.function("learn_rpc", address, address)
+        self.enter_script = self.function("enter_script", returns=address)
+        self.leave_script = self.function("leave_script", address)
+        self.python_is_ending = self.function("python_is_ending")
 
-    def _function(self, name: str, *takes: Any, returns: Any = None) -> Callable[..., Any]:
+    def function(self, name: str, *takes: Any, returns: Any = None) -> Callable[..., Any]:
         return ctypes.PYFUNCTYPE(returns, *takes)((f"pprof_run_{name}", self._library))
 
     def record_into(self, folder: str) -> None:

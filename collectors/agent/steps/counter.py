@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from .. import layout
+from .. import entries, layout
 from ..hooks import torch_private
 from ..log import ProcessLog
 from ..recorder.native import NativeRecorder
@@ -111,13 +111,8 @@ class StepCounter:
         self._next_sample = self._count + 1 + self._count // _SAMPLE_SPACING
         with contextlib.suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
             resident = int(file.read().split()[1]) * mmap.PAGESIZE
-            self._log.write(
-                "memory",
-                source=self.source,
-                step=self._count - 1,
-                resident_bytes=resident,
-                device_bytes=torch_private.allocated_on_gpu(),
-            )
+            on_gpu = torch_private.allocated_on_gpu()
+            self._log.write(entries.Memory(self.source, self._count - 1, resident, on_gpu))
 
     def _note(self, source: int, end: int) -> None:
         if source > self.source:
@@ -130,6 +125,5 @@ class StepCounter:
         if self._recorder:
             self._recorder.note_step(self._start, end, source, flags)
         else:
-            tid = threading.get_native_id()
-            self._log.write("step", start_ns=self._start, end_ns=end, source=source, flags=flags, tid=tid)
+            self._log.write(entries.Step(self._start, end, source, flags, threading.get_native_id()))
         self._count, self._start, self._compiling = self._count + 1, end, compiling

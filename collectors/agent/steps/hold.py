@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from .. import gate, layout
+from .. import entries, gate, layout
 from ..log import ProcessLog
 from ..recorder.native import NativeRecorder
 
@@ -31,7 +31,7 @@ class Hold:
         self._exit_after = exit_after
         self._paused = False
         self._wants_step: bool | None = None
-        self._is_done = False
+        self.is_done = False  # with the last window of --steps
 
     @property
     def has_step_windows(self) -> bool:
@@ -52,14 +52,14 @@ class Hold:
         if paused != self._paused:
             self._paused = paused
             self._apply()
-            self._log.write("paused", paused=paused)
+            self._log.write(entries.Paused(paused))
 
     def enter_step(self, *indexes: int) -> bool:
         """Returns whether that changed anything. With several, it is not yet known which step this is."""
         if not self._windows:
             return False
         wanted = any(index in window for window in self._windows for index in indexes)
-        self._is_done = all(min(indexes) >= window.stop for window in self._windows)
+        self.is_done = all(min(indexes) >= window.stop for window in self._windows)
         if wanted == self._wants_step:
             return False
         self._log.mark(layout.STEPPING)
@@ -70,7 +70,7 @@ class Hold:
 
     def stop_if_done(self) -> None:
         """For --exit-after: takes no further step while pprof-run waits for the other ranks."""
-        if not (self._exit_after and self._is_done):
+        if not (self._exit_after and self.is_done):
             return
         self._exit_after = False
         for stream in (sys.stdout, sys.stderr):
@@ -82,10 +82,10 @@ class Hold:
             threading.Event().wait(0.02)
 
     def after_fork(self) -> None:
-        self._wants_step, self._is_done = None, False
+        self._wants_step, self.is_done = None, False
         self._apply()
         if self._paused:
-            self._log.write("paused", paused=True)
+            self._log.write(entries.Paused(True))
 
     def _apply(self) -> None:
         if self._recorder:

@@ -4,14 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pprof_run.collectors.agent import layout
+from pprof_run.collectors.agent import entries, layout
+from pprof_run.collectors.agent.records import Tag
+from pprof_run.collectors.agent.settings import Manifest
 from pprof_run.model.columns import Ints, Mask
 from pprof_run.model.kinds import ON_DEVICE, Kind
 from pprof_run.model.spans import FOREVER, Spans
 from pprof_run.model.steps import CountedSteps, Flag
 from pprof_run.model.trace import Trace
-from pprof_run.readers.spool import files
-from pprof_run.readers.spool.chunks import Pending, Tag
+from pprof_run.readers.spool.chunks import Pending
 from pprof_run.readers.spool.streams import Clock
 
 
@@ -46,7 +47,7 @@ class StepMarks:
                 )
         self._add(np.concatenate(parts, axis=1))
 
-    def add_logged(self, entries: list[files.Step], manifest: files.Manifest) -> None:
+    def add_logged(self, logged: list[entries.Step], manifest: Manifest) -> None:
         rows = [
             (
                 e.start_ns and manifest.to_epoch(e.start_ns),
@@ -55,7 +56,7 @@ class StepMarks:
                 e.flags,
                 e.tid,
             )
-            for e in entries
+            for e in logged
         ]
         self._add(np.array(rows, np.int64).reshape(-1, 5).T)
 
@@ -75,13 +76,13 @@ class StepMarks:
                 int(tid[0]),
             )
 
-    def counted(self, pid: int, manifest: files.Manifest) -> CountedSteps:
+    def counted(self, pid: int, manifest: Manifest) -> CountedSteps:
         """Those that `--steps` asks for."""
         start, index = self.start.clip(min=manifest.origin_epoch_ns), np.arange(len(self.end))
         steps = CountedSteps(pid, self.tid, index, start, self.end, self.flags)
         return steps.marked(Flag.WITH_SET_UP, self.start == 0).take(self._is_wanted(index, manifest))
 
-    def unwanted(self, manifest: files.Manifest) -> Spans:
+    def unwanted(self, manifest: Manifest) -> Spans:
         """A process with no steps follows another's, and the recorder has seen to that."""
         if not len(self.end) or not manifest.steps or self.source == layout.HELPER_CALL:
             return Spans.of_pairs([])
@@ -90,7 +91,7 @@ class StepMarks:
         return Spans.of(edges[:-1][unwanted], edges[1:][unwanted])
 
     @staticmethod
-    def _is_wanted(index: Ints, manifest: files.Manifest) -> Mask:
+    def _is_wanted(index: Ints, manifest: Manifest) -> Mask:
         wanted = np.full(len(index), not manifest.steps)
         for first, stop in manifest.steps:
             wanted |= (index >= (first or 0)) & (index < (FOREVER if stop is None else stop))

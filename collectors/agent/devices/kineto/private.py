@@ -11,10 +11,10 @@ from torch._C import _autograd, _profiler
 
 from ... import libc
 from ...hooks.torch_private import PRIVATE_USE, library
+from ...records import Activity
 
 _ACTIVITIES = {"cuda": "CUDA", "xpu": "XPU", "mtia": "MTIA", "hpu": "HPU", PRIVATE_USE: "PrivateUse1"}
 _SILENT = 7919  # above every Kineto log level, and not one that a user would choose
-_CUPTI_EVENT_RECORDS = 36  # CUPTI_ACTIVITY_KIND_CUDA_EVENT
 
 
 @functools.cache
@@ -43,7 +43,31 @@ def _quiet_kineto() -> Iterator[None]:
 def _switch_event_records(verb: str) -> None:
     """They say what a stream waits for. CUPTI 13 gives them only if asked, and Kineto does not ask."""
     with contextlib.suppress(OSError):  # another CUPTI, or ROCm
-        ctypes.CDLL("libcupti.so.13", os.RTLD_NOLOAD)[f"cuptiActivity{verb}"](_CUPTI_EVENT_RECORDS)
+        cupti = ctypes.CDLL("libcupti.so.13", os.RTLD_NOLOAD)
+        # Kineto turns these on, and with event records they would make streams wait for each other.
+        cupti.cuptiActivityEnableCudaEventDeviceTimestamps(0)
+        cupti[f"cuptiActivity{verb}"](Activity.EVENT_RECORD)
+
+
+class TimeConverter:
+    """Kineto turns a profile's stamps into times only as it is saved, with one global function.
+
+    A new session replaces that with one which gives 0 for earlier stamps. So once the program has a profile,
+    its function stays in place, and ours is there only within this context.
+    """
+
+    _Function = ctypes.c_char * 32  # a std::function, which may be moved byte by byte. All zeros is empty
+
+    def __init__(self) -> None:
+        self._in_place, self._aside = self._Function(), bytes(self._Function())
+        with contextlib.suppress(AttributeError):  # a build that hides it
+            find = ctypes.CFUNCTYPE(ctypes.c_void_p)(("_ZN9libkineto18get_time_converterEv", library()))
+            self._in_place = self._Function.from_address(find())
+
+    def _swap(self, *_: object) -> None:
+        self._in_place.raw, self._aside = self._aside, self._in_place.raw
+
+    __enter__ = __exit__ = _swap
 
 
 def prepare_kineto(

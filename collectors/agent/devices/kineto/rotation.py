@@ -5,7 +5,7 @@ import time
 from types import FrameType
 from typing import Any
 
-from ... import libc
+from ... import entries, libc
 from ...hooks import torch_private
 from ...hooks.main_thread import MainThreadTask
 from ...log import ProcessLog
@@ -14,7 +14,8 @@ from ...steps.hold import Hold
 from .windows import KinetoWindows
 
 _MOST_STALL_SHARE = 0.05
-_WINDOWS_IN_THE_BUDGET = 4
+_FREE_SHARE_OF_THE_BUDGET = 4  # a quarter of it is traced whatever that costs
+_MOST_OPS = 50_000  # in a window: saving that takes about half a second
 _BYTES_PER_BUDGETED_EVENT = 64
 _LEAST_BYTES = 16 << 20
 # A device's libraries take hundreds of MB of the heap as they start, which is none of Kineto's.
@@ -42,11 +43,13 @@ class Rotation:
         self._recorder = recorder
         self._hold = hold
         self._open_scopes = open_scopes
-        self._most_ops = max_events // _WINDOWS_IN_THE_BUDGET
+        free_ops = max(max_events // _FREE_SHARE_OF_THE_BUDGET, 1)
+        self._most_ops = min(free_ops, _MOST_OPS)
+        self._free_windows = free_ops // self._most_ops - 1 if recorder else 0
         self._most_bytes = max(max_events * _BYTES_PER_BUDGETED_EVENT, _LEAST_BYTES)
         self._start_up_steps = 0 if windows.has_ops else _START_UP_STEPS  # still to come
         self._began = self._last_boundary = self._weighed_at = self._weigh_at = time.monotonic()
-        self._step_s = self._stalled_s = 0.0
+        self._step_s = self._stalled_s = self._retry_at = 0.0
         self._due_since: float | None = None
         self._is_outside = False
         self._window = self._ops_before = self._heap = self._held_bytes = 0
@@ -64,7 +67,7 @@ class Rotation:
             self._is_outside = self._hold.is_outside_windows()
         if not self._is_due() or (self._open_scopes and not moved and self._fill() < 2):
             return False
-        return not self._windows.is_capturing_graph() and self._act(on_programs_thread=True)
+        return self._act(on_programs_thread=True)
 
     def poll(self) -> None:
         """On the agent's own thread."""
@@ -91,14 +94,15 @@ class Rotation:
         return not self._is_outside and self._can_afford()
 
     def _can_afford(self) -> bool:
-        return self._stalled_s <= _MOST_STALL_SHARE * (time.monotonic() - self._began - self._stalled_s)
+        allowed_s = _MOST_STALL_SHARE * (time.monotonic() - self._began - self._stalled_s)
+        return self._stalled_s <= allowed_s and self._windows.has_room
 
     def _fill(self) -> float:
         ops = self._recorder.watched_ops() if self._recorder else 0
         if self._window != self._windows.count:
             self._window, self._ops_before, self._held_bytes, self._heap = self._windows.count, ops, 0, 0
         most_bytes = _START_UP_BYTES if self._start_up_steps else self._most_bytes
-        return max((ops - self._ops_before) / max(self._most_ops, 1), self._held_bytes / most_bytes)
+        return max((ops - self._ops_before) / self._most_ops, self._held_bytes / most_bytes)
 
     def _weigh(self, now: float) -> None:
         """Kineto does not say how much it holds, so the heap's growth stands for that."""
@@ -119,30 +123,35 @@ class Rotation:
             ):
                 return  # it may be inside an op. The next poll asks again
             frame = frame.f_back
-        if self._is_due() and not self._windows.is_capturing_graph():
+        if self._is_due():
             self._act(on_programs_thread=True)
 
     def _act(self, on_programs_thread: bool) -> bool:
         windows, began_ns = self._windows, time.monotonic_ns()
         with self._log.guard("start a new Kineto window"), windows.unless_busy() as is_free:
-            if not is_free:
+            if not is_free or windows.drain.would_break_a_capture or time.monotonic() < self._retry_at:
                 return False
             was_full = windows.is_open and not self._is_outside
             if windows.is_open:
                 self._end_open_scopes()
-                # From another thread, waiting for the device would break a graph capture.
-                windows.close(wait_for_devices=on_programs_thread)
+                windows.close()
+                if windows.is_open:
+                    waited_s = (time.monotonic_ns() - began_ns) / 1e9
+                    self._retry_at = time.monotonic() + waited_s / _MOST_STALL_SHARE
+                    return True
             if was_full and not on_programs_thread:
-                self._log.notice(
+                self._log.device_gap(
                     "Kineto's window filled with no step ending, so it was saved while the program ran on. "
                     "The device work of that moment is missing."
                 )
-            if was_full:
+            if was_full and self._free_windows:
+                self._free_windows -= 1
+            elif was_full:
                 self._stalled_s += (time.monotonic_ns() - began_ns) / 1e9
             windows.set_resting(self._is_outside or not self._can_afford())
             if was_full and not windows.is_open:
-                self._log.write("resting")
-            self._log.write("stall", start_ns=began_ns)
+                self._log.write(entries.Resting())
+            self._log.write(entries.Stall(began_ns))
             self._due_since = None
             self._fill()
         return True

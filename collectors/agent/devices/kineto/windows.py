@@ -4,19 +4,22 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from ... import layout, libc
+from ... import entries, layout, libc
 from ...hooks import torch_private
 from ...log import ProcessLog
-from ...own_thread import OwnThread, run_with_timeout
+from ...own_thread import OwnThread
 from ...recorder.native import NativeRecorder
+from ...settings import Settings
+from ..source import LONGEST_LAST_WAIT_S
 from . import private
+from .draining import Drain
 from .files import contains, garbled_names, saved_bytes
 from .programs_profile import copy_events
 
-_LONGEST_LAST_WAIT_S = 5  # for a device that may have hung
+_LONGEST_WAIT_S = 1  # while the job goes on
 
 
 class KinetoWindows:
@@ -29,17 +32,16 @@ class KinetoWindows:
         self,
         log: ProcessLog,
         recorder: NativeRecorder | None,
+        settings: Settings,
         op_scopes: Collection[str],
-        shapes: bool,
-        limit_bytes: int,
-        on_start: Callable[[], None],
+        thread: OwnThread,
     ) -> None:
         self._log = log
         self._recorder = recorder
         self._op_scopes = op_scopes
-        self._shapes = shapes and bool(op_scopes)
-        self._limit_bytes = limit_bytes
-        self._on_start = on_start
+        self._shapes = settings.shapes and bool(op_scopes)
+        self._limit_bytes = settings.spool_limit_bytes
+        self._thread = thread
         self._devices: list[str] = []
         self._wanted = False
         self._lock = threading.RLock()
@@ -49,7 +51,8 @@ class KinetoWindows:
         self._lent = False
         self._resting = False
         self._is_over = False
-        self.thread = OwnThread()
+        self._converter: private.TimeConverter | None = None
+        self.drain = Drain(log, self._lock)
         self.count = 0
         self.is_open = False
 
@@ -70,8 +73,10 @@ class KinetoWindows:
     def _path(self) -> str:
         return os.path.join(self._log.folder, layout.window_file(self.count))
 
-    def is_capturing_graph(self) -> bool:
-        return any(map(torch_private.is_capturing_graph, self._devices))
+    @property
+    def has_room(self) -> bool:
+        """pprof-run removes each window once it has read it."""
+        return saved_bytes(self._log.folder) <= self._limit_bytes
 
     @contextlib.contextmanager
     def unless_busy(self) -> Iterator[bool]:
@@ -94,8 +99,8 @@ class KinetoWindows:
             if device is not None:
                 self.close()
                 self._devices = sorted({*self._devices, device})
+                self.drain.prepare(device)
             self.set_resting(False)
-        self._on_start()
 
     def set_resting(self, resting: bool) -> None:
         self._resting = resting
@@ -115,20 +120,21 @@ class KinetoWindows:
                 self._open_window()
         return is_silent
 
-    def step_aside(self) -> None:
+    def hand_over(self) -> None:
         """A process has one Kineto, and the program's own profiler has the first claim on it."""
-        with self._log.guard("make way for the program's own profiler"), self._lock:
+        with self._lock:
             self._programs_turn = True
             if self.is_open and not self._inherited:
-                self.close()
+                self.close(at_any_cost=True)
                 self._open_window()
             elif self.is_open and self._op_scopes:
                 self.is_open = False
                 private.stop_kineto(save_to=None)
                 private.observe_ops_on_this_thread(True)
 
-    def come_back(self, programs_result: Any) -> None:
-        with self._log.guard("resume after the program's own profiler"), self._lock:
+    def take_back(self, programs_result: Any) -> None:
+        with self._lock:
+            self._converter = self._converter or private.TimeConverter()
             self._programs_turn = False
             if self._lent and not self._inherited:
                 self._take_over(programs_result)
@@ -137,7 +143,7 @@ class KinetoWindows:
 
     def after_fork(self) -> None:
         """The parent's window cannot be saved from here, and Kineto's threads and CUPTI did not survive."""
-        self._lock = threading.RLock()
+        self._lock._at_fork_reinit()  # type: ignore[attr-defined]
         self._inherited = self.started
         if self._inherited:
             libc.skip_static_destructors()
@@ -153,72 +159,58 @@ class KinetoWindows:
         if self._inherited or not self.started:
             return
         self._is_over = True
-        self.thread.when_idle = None
+        self.close(LONGEST_LAST_WAIT_S)
         if self.is_open:
-            self._save(self._wait_briefly)
-        self.thread.call(lambda: None)  # a Ctrl-C may have left it saving
+            libc.skip_static_destructors()
+        self._thread.wake()  # a Ctrl-C may have left it saving
 
-    def close(self, wait_for_devices: bool = True, looking_for: bytes = b"") -> bool:
-        """Returns whether the saved window holds `looking_for`."""
+    def close(
+        self, wait_s: float = _LONGEST_WAIT_S, looking_for: bytes = b"", at_any_cost: bool = False
+    ) -> bool:
+        """Returns whether the saved window holds `looking_for`. On ROCm, it may stay open."""
         if not self.is_open or self._inherited:
             return False
-        return self._save(self._wait_for_devices if wait_for_devices else None, looking_for)
-
-    def _save(self, wait: Callable[[], bool] | None, looking_for: bytes = b"") -> bool:
-        closing_marks, stop_ns = self.thread.call(self._mark_clock), time.time_ns()
-        waited = wait is not None and wait()  # Kineto drops work that has not finished
+        closing_marks, stop_ns = self._thread.call(self._mark_clock), time.time_ns()
+        waited = self.drain.wait(self._devices, wait_s) if self._devices else False
+        if waited is None:
+            if torch_private.is_for_rocm() and not at_any_cost:
+                return False  # Kineto's stop would wait for the device, with no limit
+            self._log.device_gap("The device was still busy when Kineto stopped, so that work is missing.")
 
         def save() -> bool:
             if not self.is_open:
                 return False
             self.is_open = False
             try:
-                result = private.stop_kineto(self._path, self._devices)
+                with self._converter or contextlib.nullcontext():
+                    result = private.stop_kineto(self._path, self._devices)
             except Exception:
                 libc.skip_static_destructors()
                 self._is_over = True
-                self._log.write("window_lost", window=self.count)
+                self._log.write(entries.WindowLost(self.count))
                 raise
             # An op that began in this window would end by writing to its freed memory, if another were open.
             if self._op_scopes and not self._is_over and contains(self._path, layout.UNFINISHED):
                 self._give_up("Kineto was stopped inside an op, where it cannot safely start again")
             found = bool(looking_for) and contains(self._path, looking_for)
-            self._log.write(
-                "window_saved",
-                window=self.count,
-                marks=[self._opening_marks, closing_marks],
-                stop_ns=stop_ns,
-                waited=waited,
-                names=garbled_names(result) if self._op_scopes else {},
-            )
+            names = garbled_names(result) if self._op_scopes else {}
+            marks = self._opening_marks, closing_marks
+            self._log.write(entries.WindowSaved(self.count, marks, stop_ns, bool(waited), names))
             return found
 
-        return self.thread.call(save)
-
-    def _wait_for_devices(self) -> bool:
-        waited = []
-        for device in self._devices:
-            with self._log.guard(f"wait for the {device} device"):
-                waited.append(torch_private.synchronize(device))
-        return any(waited)
-
-    def _wait_briefly(self) -> bool:
-        if self._devices != ["cuda"]:  # the others go by this thread's current device
-            return self._wait_for_devices()
-        if (waited := run_with_timeout(self._wait_for_devices, _LONGEST_LAST_WAIT_S)) is None:
-            self._log.notice("The device was still busy when the program ended, so its last work is missing.")
-        return bool(waited)
+        return self._thread.call(save)
 
     def _open_window(self) -> None:
         if self.is_open or self._is_over or self._lent:
             return
-        if saved_bytes(self._log.folder) > self._limit_bytes:
-            self._give_up("The spool reached its limit")
-        elif self._programs_turn:
+        if self._programs_turn:
             self._lent = True
             self._announce_window()
         else:
-            enable = private.prepare_kineto(self._devices, self._op_scopes, self._shapes, not self.started)
+            with self._converter or contextlib.nullcontext():
+                enable = private.prepare_kineto(
+                    self._devices, self._op_scopes, self._shapes, not self.started
+                )
 
             def begin() -> None:
                 enable()
@@ -226,13 +218,11 @@ class KinetoWindows:
                 self.is_open = True
                 self._opening_marks = self._mark_clock()
 
-            self.thread.call(begin)
+            self._thread.call(begin)
 
     def _announce_window(self) -> None:
         self.count += 1
-        self._log.write(
-            "window_opened", window=self.count, devices=self._devices, ops=self.has_ops, lent=self._lent
-        )
+        self._log.write(entries.WindowOpened(self.count, self._devices, self.has_ops, self._lent))
 
     def _take_over(self, programs_result: Any) -> None:
         self._lent, copied = False, False
@@ -240,16 +230,11 @@ class KinetoWindows:
             copied = hasattr(programs_result, "events") and copy_events(
                 programs_result, self._path, self.has_ops
             )
-        if copied:
-            self._log.write(
-                "window_saved", window=self.count, marks=[[], []], stop_ns=0, waited=False, names={}
-            )
-        else:
-            self._log.write("window_lost", window=self.count)
+        self._log.write((entries.WindowSaved if copied else entries.WindowLost)(self.count))
 
     def _give_up(self, cause: str) -> None:
         self._is_over = True
-        self._log.write("resting")
+        self._log.write(entries.Resting())
         self._log.notice(f"{cause}, so Kineto collected nothing after that point.")
 
     def _mark_clock(self) -> list[int]:

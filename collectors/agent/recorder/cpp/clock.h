@@ -44,6 +44,8 @@ class Clock {
     return best;
   }
 
+  bool is_tsc() const { return use_tsc_; }
+
   ClockReading first() const { return first_; }
 
  private:

@@ -67,9 +67,9 @@ class DeviceSpans {
     last = {span.begin, std::max(reckoned, static_cast<double>(span.launched.run_ns))};
     const double end = last.run_ns + 1e3 * std::max(stubs()->elapsed(&span.begin, &span.end), 0.0f);
     Stream& stream = thread_of(spool).fresh_stream();
-    stream.note(kSpanLaunch, span.launched.ticks, span.tid, span.op.c_str());
-    stream.note(kSpanStart, static_cast<uint64_t>(last.run_ns), std::max<int>(span.device, 0), 0u);
-    stream.note(kSpanEnd, static_cast<uint64_t>(end), 0, 0u);
+    stream.note(kSpan, span.launched.ticks, span.tid, span.op.c_str());
+    stream.note(kSpan + 1, static_cast<uint64_t>(last.run_ns), std::max<int>(span.device, 0), 0u);
+    stream.note(kSpan + 2, static_cast<uint64_t>(end), 0, 0u);
     stream.keep_clock_fresh(spool.clock.ticks());
   }
 

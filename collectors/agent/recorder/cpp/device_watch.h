@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/record_function.h>
+#include <torch/csrc/distributed/c10d/ParamCommsUtils.hpp>
 
 #include <optional>
 #include <string_view>
@@ -30,20 +31,32 @@ inline bool can_block(std::string_view op) {
   return false;
 }
 
-inline std::atomic<uint64_t> watched_ops{0};
+// The collective that this thread is entering: a line for each figure, in the order that decoders/collectives.py reads.
+inline std::string describe_collective() {
+  const auto* info = static_cast<const torch::ParamCommsDebugInfo*>(
+      c10::ThreadLocalDebugInfo::get(c10::DebugInfoKind::PARAM_COMMS_INFO));
+  if (info == nullptr) return "";
+  std::string text;
+  for (const int64_t number : {info->getInMessageNelems(), info->getOutMessageNelems(), int64_t{info->getWorldSize()},
+                               int64_t{info->getGlobalRankStart()}, int64_t{info->getGlobalRankStride()}}) {
+    text += std::to_string(number) + "\n";
+  }
+  return text + info->getCollectiveName() + "\n" + c10::toString(info->getDType()) + "\n" +
+         info->getProcessGroupName();
+}
 
 class DeviceWatch {
  public:
   void begin(Thread& thread, const at::RecordFunction& function, DeviceSpans* spans) {
     if (!thread.is_local(function) || thread.spool->is_held()) return;  // the first may end on another thread
-    // A lost update only makes the count a little low.
-    watched_ops.store(watched_ops.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    std::atomic<uint64_t>& count = thread.spool->signs_of_recording;
+    count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     if (open_.empty()) {
       if (names_->full()) names_.emplace(), ops_.clear();
       if (spans != nullptr) span_ = DeviceSpans::begin(*thread.spool, function.name());
     }
     const uint32_t op = names_->id_of(function.name(), [this](const std::string& name) {
-      ops_.push_back({&name, can_block(name) ? kBriefestSync : kSurelyWaited});
+      ops_.push_back({&name, can_block(name) ? kBriefestSync : kSurelyWaited, name == at::kParamCommsCallName});
     });
     open_.push_back({&function, op, thread.spool->clock.ticks()});
   }
@@ -52,6 +65,7 @@ class DeviceWatch {
     if (open_.empty() || open_.back().function != &function) return;
     const uint64_t now = thread.spool->clock.ticks();
     if (now - open_.back().began >= ops_[open_.back().op].least_ticks) note(thread, open_.back().began, now);
+    if (ops_[open_.back().op].is_collective) [[unlikely]] note_collective(thread, open_.back().began, now);
     open_.pop_back();
     if (open_.empty() && span_ && spans != nullptr) spans->end(*thread.spool, *std::exchange(span_, std::nullopt));
   }
@@ -65,8 +79,8 @@ class DeviceWatch {
     chain_.clear();
     for (const Open& each : open_) chain_.append(*ops_[each.op].name).push_back('\n');
     Stream& stream = thread.fresh_stream();
-    stream.note(kSiteBegin, began, 0, chain_.c_str());
-    stream.note(kSiteEnd, ended, 0, stack.c_str());
+    stream.note(kSite, began, 0, chain_.c_str());
+    stream.note(kSite + 1, ended, 0, stack.c_str());
     stream.keep_clock_fresh(ended);
   }
 
@@ -81,12 +95,19 @@ class DeviceWatch {
   struct Op {
     const std::string* name;
     uint64_t least_ticks;
+    bool is_collective;
   };
   struct Open {
     const at::RecordFunction* function;  // only compared
     uint32_t op;
     uint64_t began;
   };
+
+  static void note_collective(Thread& thread, uint64_t began, uint64_t ended) {
+    Stream& stream = thread.fresh_stream();
+    stream.note(kCollective, began, 0, describe_collective().c_str());
+    stream.note(kCollective + 1, ended, 0, 0u);
+  }
 
   std::optional<Names> names_{std::in_place};
   std::vector<Op> ops_;
@@ -136,7 +157,10 @@ PPROF_RUN_EXPORT void pprof_run_watch_device() noexcept {
   watched_spool = active_spool.load();
 }
 
-PPROF_RUN_EXPORT uint64_t pprof_run_watched_ops() noexcept { return pprof_run::watched_ops; }
+PPROF_RUN_EXPORT uint64_t pprof_run_watched_ops() noexcept {
+  const pprof_run::Spool* spool = pprof_run::active_spool;
+  return spool != nullptr ? spool->signs_of_recording.load() : 0;
+}
 
 PPROF_RUN_EXPORT bool pprof_run_has_device_stubs() noexcept { return pprof_run::DeviceSpans::available(); }
 

@@ -1,4 +1,4 @@
-// The page that all of a run's processes share with pprof-run's own. gate.py has the same fields.
+// The page that all of a run's processes share with pprof-run's own. gate.py says where each field is.
 #pragma once
 
 #include <fcntl.h>
@@ -8,6 +8,8 @@
 #include <atomic>
 #include <cstdint>
 #include <string>
+
+#include "numbers.h"
 
 namespace pprof_run {
 
@@ -20,7 +22,10 @@ struct Gate {
   bool is_over_limit() const { return limit_bytes != 0 && written_bytes > freed_bytes + limit_bytes; }
 };
 
-constexpr uint16_t kHeldByLauncher = 0x00FF, kHeldByAnyone = 0xFFFF;
+static_assert(offsetof(Gate, written_bytes) == kWrittenBytesAt && offsetof(Gate, freed_bytes) == kFreedBytesAt &&
+              offsetof(Gate, limit_bytes) == kLimitBytesAt && kHeldByLauncherAt + kHeldByStepsAt == 1);
+
+constexpr uint16_t kHeldByLauncher = 0xFF << 8 * kHeldByLauncherAt, kHeldByAnyone = 0xFFFF;
 
 // A gate of its own, which is always open, if the spool has none.
 inline Gate* map_gate(const std::string& path) {

@@ -1,52 +1,12 @@
-// The bytes of a spool's binary files. docs/formats.md describes them; readers/chunks.py reads them.
+// The structures in a spool's binary files. The build writes the numbers of records.py and layout.py to numbers.h.
 #pragma once
 
 #include <cstdint>
 
 #include "clock.h"
+#include "numbers.h"
 
 namespace pprof_run {
-
-enum Tag : uint32_t {
-  kFirstScope = 1,  // plus at::RecordScope
-  kLateEnd = 64,
-  kText = 65,
-  kClock = 66,
-  kSiteBegin = 67,
-  kSiteEnd = 68,
-  kSpanLaunch = 69,
-  kSpanStart = 70,
-  kSpanEnd = 71,
-  kForward = 72,
-  kBackward = 73,
-  kDebugHandle = 74,
-  kShapes = 75,
-  kStack = 76,
-  kReportStart = 77,
-  kReportEnd = 78,
-  kReportHandle = 79,
-  kMemoryTime = 80,
-  kMemoryAddress = 81,
-  kMemoryBytes = 82,
-  kMemoryAllocated = 83,
-  kMemoryReserved = 84,
-  kParameterTime = 85,
-  kParameterAddress = 86,
-  kStepEnd = 87,
-  kStepStart = 88,
-  kCollectionEnd = 89,
-  kCollectionStart = 90,
-  kClosed = 91,
-};
-
-constexpr uint32_t kTagShift = 24;
-constexpr uint32_t kOperandMask = (1u << kTagShift) - 1;
-constexpr uint32_t kStillOpen = UINT32_MAX;
-
-constexpr int kOverLimit = -1;
-
-constexpr size_t kLargestChunkBytes = 1 << 20;
-constexpr int kSpares = 4;  // blank chunks of that size, which pprof-run's own process keeps ready
 
 struct Record {
   uint64_t ticks;
@@ -57,7 +17,7 @@ struct Record {
 struct ChunkHeader {
   uint32_t tid;
   uint32_t pthread_id;  // the low bits of pthread_self(), which Kineto may use as the thread's id
-  char thread_name[56];
+  char thread_name[kThreadNameBytes];
 };
 
 struct Status {

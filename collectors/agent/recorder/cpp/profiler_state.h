@@ -34,11 +34,11 @@ class State final : public profiler::ProfilerStateBase {
   static void note(uint64_t address, int64_t bytes, size_t allocated, size_t reserved, c10::Device device) {
     if (open_spool() == nullptr) return;
     with_stream([&](Stream& stream, const Spool& spool) {
-      stream.note(kMemoryTime, spool.clock.ticks(), static_cast<uint32_t>(device.type()), 0u);
-      stream.note(kMemoryAddress, address, static_cast<uint32_t>(device.index() + 1), 0u);
-      stream.note(kMemoryBytes, bytes, 0, 0u);
-      stream.note(kMemoryAllocated, allocated, 0, 0u);
-      stream.note(kMemoryReserved, reserved, 0, 0u);
+      stream.note(kMemory, spool.clock.ticks(), static_cast<uint32_t>(device.type()), 0u);
+      stream.note(kMemory + 1, address, static_cast<uint32_t>(device.index() + 1), 0u);
+      stream.note(kMemory + 2, bytes, 0, 0u);
+      stream.note(kMemory + 3, allocated, 0, 0u);
+      stream.note(kMemory + 4, reserved, 0, 0u);
     });
   }
 };
@@ -124,7 +124,7 @@ PPROF_RUN_EXPORT void pprof_run_yield_state(bool yielding) noexcept {
 PPROF_RUN_EXPORT void pprof_run_note_parameter(uint64_t address) noexcept {
   using namespace pprof_run;
   with_stream([&](Stream& stream, const Spool& spool) {
-    stream.note(kParameterTime, spool.clock.ticks(), 0, 0u);
-    stream.note(kParameterAddress, address, 0, 0u);
+    stream.note(kParameter, spool.clock.ticks(), 0, 0u);
+    stream.note(kParameter + 1, address, 0, 0u);
   });
 }

@@ -59,8 +59,8 @@ inline void* on_garbage_collection(void*, void* const* arguments, ssize_t) {
     constexpr uint64_t kLongTicks = 1 << 21;
     with_stream([&](Stream& stream, Spool& own) {
       const char* frames = now - began > kLongTicks ? stack_of(thread_of(own)).frames->c_str() : "";
-      stream.note(kCollectionEnd, now, generation, frames);
-      stream.note(kCollectionStart, began, 0, 0u);
+      stream.note(kCollection, now, generation, frames);
+      stream.note(kCollection + 1, began, 0, 0u);
     });
   }
   return PyLong_FromVoidPtr(nullptr);

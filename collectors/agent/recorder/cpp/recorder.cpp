@@ -7,6 +7,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "../../devices/cupti/cpp/source.h"
 #include "details.h"
 #include "device_watch.h"
 #include "emit.h"
@@ -87,6 +88,7 @@ void register_callback() {
   }
   pthread_key_create(&thread_exit_key, release_thread);
   pthread_atfork(nullptr, nullptr, [] { active_spool = nullptr; });
+  if (scopes.empty()) return;  // torch would take that for all
   const bool is_detailed = options.outermost_only || options.shapes || options.stacks;
   callback_handle = at::addGlobalCallback(
       at::RecordFunctionCallback(is_detailed ? on_begin<true> : on_begin<false>, on_end)
@@ -105,9 +107,9 @@ PPROF_RUN_EXPORT int pprof_run_start(const char* folder, const pprof_run::Option
     auto spool = std::make_unique<Spool>();
     spool->folder = folder;
     int error = 0;
-    spool->status = static_cast<Status*>(map_new_file(spool->folder + "/status", sizeof(Status), error));
+    spool->status = static_cast<Status*>(map_new_file(spool->folder + "/" + kStatus, sizeof(Status), error));
     if (spool->status == nullptr) return error;
-    spool->gate = map_gate(spool->folder + "/../gate");
+    spool->gate = map_gate(spool->folder + "/../" + kGate);
     spool->clock.start(options.origin_ns);
     spool->status->first_reading = spool->clock.first();
 
@@ -135,9 +137,11 @@ PPROF_RUN_EXPORT void pprof_run_hold(bool held, bool idle, bool has_own_steps) n
   Spool* spool = active_spool;
   if (spool == nullptr) return;
   spool->held = held;
+  spool->signs_of_recording += !held;
   spool->heeded = has_own_steps ? kHeldByLauncher : kHeldByAnyone;
   static bool was_idle = false;
-  if (std::exchange(was_idle, idle) != idle) (idle ? at::disableCallback : at::reenableCallback)(callback_handle);
+  if (std::exchange(was_idle, idle) == idle || callback_handle == 0) return;
+  (idle ? at::disableCallback : at::reenableCallback)(callback_handle);
 }
 
 PPROF_RUN_EXPORT void pprof_run_name_thread(const char* name) noexcept {

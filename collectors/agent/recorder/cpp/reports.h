@@ -40,8 +40,8 @@ inline void* now(void*, void* const*, ssize_t) {
 inline void* note_step(void*, void* const* arguments, ssize_t) {
   const auto number = [&](int at) { return static_cast<uint64_t>(PyLong_AsLongLong(arguments[at])); };
   with_stream([&](Stream& stream, const Spool&) {
-    stream.note(kStepEnd, number(1), static_cast<uint32_t>(number(2)), 0u);
-    stream.note(kStepStart, number(0), static_cast<uint32_t>(number(3)), 0u);
+    stream.note(kStep, number(1), static_cast<uint32_t>(number(2)), 0u);
+    stream.note(kStep + 1, number(0), static_cast<uint32_t>(number(3)), 0u);
   });
   return PyLong_FromVoidPtr(nullptr);
 }
@@ -61,9 +61,9 @@ PPROF_RUN_EXPORT void pprof_run_report_event(const char* name, int64_t start_ns,
   using namespace pprof_run;
   if (open_spool() == nullptr) return;
   with_stream([&](Stream& stream, const Spool&) {
-    stream.note(kReportStart, start_ns, 0, name);
-    stream.note(kReportEnd, end_ns, 0, backend);
-    stream.note(kReportHandle, debug_handle, 0, 0u);
+    stream.note(kReport, start_ns, 0, name);
+    stream.note(kReport + 1, end_ns, 0, backend);
+    stream.note(kReport + 2, debug_handle, 0, 0u);
   });
 }
 

@@ -32,6 +32,8 @@ struct Spool {
   std::string folder;
   Status* status = nullptr;
   std::atomic<uint32_t> streams{0};
+  // Counts watched ops and releases. A lost update only makes it a little low.
+  alignas(64) std::atomic<uint64_t> signs_of_recording{0};
   std::mutex mutex;
   std::unordered_map<pthread_t, class Thread*> ended_threads;
 
@@ -90,9 +92,9 @@ class Stream {
   }
 
   // A record that is not an event.
-  void note(Tag tag, uint64_t ticks, uint32_t value, uint32_t operand) { commit(append(), ticks, value, tag, operand); }
+  void note(uint32_t tag, uint64_t ticks, uint32_t value, uint32_t operand) { commit(append(), ticks, value, tag, operand); }
 
-  void note(Tag tag, uint64_t ticks, uint32_t value, const char* text) { note(tag, ticks, value, id_of(text)); }
+  void note(uint32_t tag, uint64_t ticks, uint32_t value, const char* text) { note(tag, ticks, value, id_of(text)); }
 
   // For a text that is costly to make, and has a key that is not.
   template <typename MakeText>
@@ -108,9 +110,6 @@ class Stream {
   }
 
  private:
-  // Small at first, as a program may start thousands of short threads.
-  static constexpr size_t kFirstChunkBytes = 4 << 10;
-
   static void commit(Record& record, uint64_t ticks, uint32_t value, uint32_t tag, uint32_t operand) {
     record.ticks = ticks;
     record.value = value;
@@ -147,11 +146,10 @@ class Stream {
   }
 
   void write_text(const std::string& text) {
-    constexpr size_t kPieceBytes = 12;
     // Goes one past the text, so that a NUL always ends it.
-    for (size_t at = 0; at <= text.size(); at += kPieceBytes) {
+    for (size_t at = 0; at <= text.size(); at += kTextBytes) {
       Record piece{};
-      std::memcpy(&piece, text.data() + at, std::min(kPieceBytes, text.size() - at));
+      std::memcpy(&piece, text.data() + at, std::min<size_t>(kTextBytes, text.size() - at));
       commit(append(), piece.ticks, piece.value, kText, 0);
     }
   }
@@ -160,9 +158,10 @@ class Stream {
     unmap();
     if (spool_.gate->is_over_limit()) spool_.fail(kOverLimit);
     if (spool_.failed) return false;
-    chunk_bytes_ = std::clamp(chunk_bytes_ * 4, kFirstChunkBytes, kLargestChunkBytes);
-    const std::string path = spool_.folder + "/" + std::to_string(id_) + "." + std::to_string(chunks_++) + ".ops";
-    if (chunk_bytes_ == kLargestChunkBytes) adopt_spare(spool_.folder + "/../spare-", kSpares, path);
+    // Small at first, as a program may start thousands of short threads.
+    chunk_bytes_ = std::clamp<size_t>(chunk_bytes_ * 4, kFirstChunkBytes, kLargestChunkBytes);
+    const std::string path = spool_.folder + "/" + std::to_string(id_) + "." + std::to_string(chunks_++) + kChunkSuffix;
+    if (chunk_bytes_ == kLargestChunkBytes) adopt_spare(spool_.folder + "/../" + kSparePrefix, kSpares, path);
     int error = 0;
     header_ = static_cast<ChunkHeader*>(map_new_file(path, chunk_bytes_, error));
     if (header_ == nullptr) {

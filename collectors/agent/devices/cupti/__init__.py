@@ -1,0 +1,1 @@
+"""Our own client of CUPTI, which streams CUDA activity into the spool."""

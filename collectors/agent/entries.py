@@ -1,0 +1,156 @@
+"""What a process's log can say, an entry a line. The agent writes these and the reader reads them, so the
+names are a format."""
+
+import time
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+
+@dataclass(eq=False, repr=False)
+class Entry:
+    TYPES: ClassVar[dict[str, type["Entry"]]] = {}
+    TAG: ClassVar[str]
+    monotonic_ns: int = field(default_factory=time.monotonic_ns, kw_only=True)
+
+    def __init_subclass__(cls, tag: str) -> None:
+        cls.TAG, cls.TYPES[tag] = tag, cls
+
+
+@dataclass
+class Introduction(Entry, tag="process"):
+    pid: int
+    rank: int | None
+    program: str
+    forked: bool
+    torch: str
+    home: str
+
+
+@dataclass
+class Role(Entry, tag="role"):
+    name: str
+
+
+@dataclass
+class Rank(Entry, tag="rank"):
+    rank: int
+
+
+@dataclass
+class Collector(Entry, tag="collector"):
+    name: str | None
+
+
+@dataclass
+class RecorderUnavailable(Entry, tag="recorder_unavailable"):
+    cause: str
+
+
+@dataclass
+class Notice(Entry, tag="notice"):
+    text: str
+    lacks_device_work: bool = False
+
+
+@dataclass
+class DeviceMissing(Entry, tag="device_missing"):
+    """The cause, should no process ever use the device."""
+
+    device: str
+    cause: str
+
+
+@dataclass
+class DeviceUsed(Entry, tag="device_used"):
+    device: str
+    backend: str | None
+
+
+@dataclass
+class DeviceName:
+    device: int
+    name: str
+    uuid: str | None
+
+
+@dataclass
+class DeviceNames(Entry, tag="device_names"):
+    devices: list[DeviceName]
+
+
+@dataclass
+class CuptiStarted(Entry, tag="cupti_started"):
+    pass
+
+
+@dataclass
+class CuptiDoubted(Entry, tag="cupti_doubted"):
+    pass
+
+
+@dataclass
+class WindowOpened(Entry, tag="window_opened"):
+    window: int
+    devices: list[str]
+    ops: bool
+    lent: bool  # to the program's own profiler
+
+
+@dataclass
+class WindowSaved(Entry, tag="window_saved"):
+    window: int
+    marks: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))
+    stop_ns: int = 0
+    waited: bool = False  # for the devices
+    names: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass
+class WindowLost(Entry, tag="window_lost"):
+    window: int
+
+
+@dataclass
+class Resting(Entry, tag="resting"):
+    """A gap follows the last window."""
+
+
+@dataclass
+class Stall(Entry, tag="stall"):
+    start_ns: int
+
+
+@dataclass
+class Step(Entry, tag="step"):
+    start_ns: int
+    end_ns: int
+    source: int
+    flags: int
+    tid: int
+
+
+@dataclass
+class Memory(Entry, tag="memory"):
+    source: int
+    step: int
+    resident_bytes: int
+    device_bytes: int
+
+
+@dataclass
+class BackendEvent(Entry, tag="backend_event"):
+    name: str
+    backend: str
+    debug_handle: int
+    start_ns: int
+    end_ns: int
+
+
+@dataclass
+class Paused(Entry, tag="paused"):
+    paused: bool
+
+
+@dataclass
+class Exit(Entry, tag="exit"):
+    peak_rss_bytes: int

@@ -1,0 +1,41 @@
+"""What to record. pprof-run writes it to the spool's manifest, which the agent and the reader both read."""
+
+from dataclasses import dataclass, field
+
+MAX_EVENTS = 2_000_000
+SPOOL_LIMIT_MB = 400
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    collector: str
+    device_collector: str = "kineto"  # all that version 1 had
+    scope_names: list[str]  # as the user gave them
+    scopes: list[str]  # torch's RecordScopes
+    outermost_only: bool
+    ops: bool
+    devices: list[str] | None  # None for whichever the program uses
+    emit: list[str] = field(default_factory=list)
+    shapes: bool = False
+    stacks: bool = False
+    omit_stacks: bool = False
+    memory: bool = False
+    max_events: int = MAX_EVENTS
+    spool_limit_bytes: int = SPOOL_LIMIT_MB << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest(Settings):
+    version: int
+    command: list[str]
+    origin_monotonic_ns: int
+    origin_epoch_ns: int
+    steps: list[tuple[int | None, int | None]]
+    timed: bool = False  # whether pprof-run pauses the recording by the clock or by a signal
+    exit_after: bool = False
+
+    def to_epoch(self, monotonic_ns: int) -> int:
+        return monotonic_ns - self.origin_monotonic_ns + self.origin_epoch_ns
+
+    def to_monotonic(self, epoch_ns: int) -> int:
+        return epoch_ns - self.to_epoch(0)

@@ -1,0 +1,23 @@
+"""What the tests of `gpu/` are running on."""
+
+import functools
+import importlib.metadata
+import os
+import subprocess
+import sys
+
+import pytest
+
+IS_STAND_IN = os.environ.get("STAND_IN") == "1"
+needs_the_stand_in = pytest.mark.skipif(not IS_STAND_IN, reason="uses the stand-in's knobs")
+
+
+@functools.cache
+def platform():
+    """Asked in another process, so that this one holds no device."""
+    if IS_STAND_IN:
+        return "cuda"
+    if importlib.metadata.version("torch").endswith("+cpu"):
+        return None
+    probe = "import torch; print(torch.cuda.is_available() and ('rocm' if torch.version.hip else 'cuda'))"
+    return subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout.strip()
