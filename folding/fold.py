@@ -18,7 +18,6 @@ from pprof_run.collectors.agent import entries, gate, layout
 from pprof_run.folding import checkpoint
 from pprof_run.folding.assembly import assemble
 from pprof_run.folding.retention import Keeper, Segments
-from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import check_64_bits
 from pprof_run.model.errors import UnreadableTrace
 from pprof_run.model.kinds import HOST_RANGES, Kind
@@ -42,7 +41,6 @@ def read_spool(spool: Path) -> Trace:
     with _damage_reported(spool):
         trace = Fold(spool).finish()
         # Damage that would otherwise show only in the middle of an analysis.
-        values_of("", trace.arguments)
         check_64_bits(
             (trace.run, trace.processes, trace.systems, [each.memory for each in trace.steps or ()])
         )

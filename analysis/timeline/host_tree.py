@@ -7,6 +7,7 @@ import numpy as np
 from pprof_run.model.columns import NONE, Ints, Mask, follow, stable_order, sum_by
 from pprof_run.model.kinds import HOST_RANGES, Kind
 from pprof_run.model.nesting import Intervals, crossed, enclosing, parents, subtree_ends
+from pprof_run.model.spans import FOREVER
 from pprof_run.model.trace import Events
 
 # Ops and runtime calls may be timed by different clocks, which agree to within this.
@@ -40,6 +41,8 @@ class HostTree:
     def around(self, rows: Ints) -> Ints:
         """The innermost node around each of these host events, or NONE."""
         lane, start, end = self._events.intervals(rows)
+        # A call may have begun before this piece of the run, at whose start the ops around it are cut.
+        start = start.clip(min=np.minimum(end, self.intervals.start.min(initial=FOREVER)))
         slack = np.minimum((end - start) // 2, _CLOCK_SLACK_NS)
         return enclosing(self.intervals, self.parent, Intervals(lane, start + slack, end - slack))
 

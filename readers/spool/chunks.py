@@ -9,8 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprof_run.collectors.agent import layout
-from pprof_run.collectors.agent.records import FIRST_CHUNK_BYTES, NOTE_LENGTHS, TEXT_BYTES, THREAD_NAME_BYTES
-from pprof_run.collectors.agent.records import Tag as Tag
+from pprof_run.collectors.agent.records import (
+    FIRST_CHUNK_BYTES,
+    NOTE_LENGTHS,
+    TEXT_BYTES,
+    THREAD_NAME_BYTES,
+    Tag,
+)
 from pprof_run.model.spans import FOREVER
 
 Records = NDArray[np.void]

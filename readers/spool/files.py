@@ -7,10 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pprof_run.collectors.agent import layout
-from pprof_run.collectors.agent.entries import BackendEvent as BackendEvent
 from pprof_run.collectors.agent.entries import Entry, Stall
-from pprof_run.collectors.agent.entries import WindowOpened as WindowOpened
-from pprof_run.collectors.agent.entries import WindowSaved as WindowSaved
 from pprof_run.collectors.agent.settings import Manifest
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from pprof_run.collectors.agent.records import Tag
 from pprof_run.model.columns import NONE, Coded, latest_unordered
 from pprof_run.model.kinds import ALLOCATION, OUT_OF_MEMORY, Kind
 from pprof_run.model.run import Lane, Process
 from pprof_run.model.side import Side
 from pprof_run.model.sides import Allocator, Sides
 from pprof_run.model.trace import Events, Trace
-from pprof_run.readers.spool.chunks import Tag
 from pprof_run.readers.spool.streams import Streams
 
 

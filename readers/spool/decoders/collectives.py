@@ -3,13 +3,13 @@
 import numpy as np
 
 from pprof_run.collectors.agent.records import Tag
-from pprof_run.model.columns import NONE, Ints, follow, look_up
+from pprof_run.model.columns import NONE, look_up
 from pprof_run.model.kinds import Kind
-from pprof_run.model.nesting import Intervals, enclosing, middles, parents
 from pprof_run.model.side import Side
 from pprof_run.model.sides import Collective
 from pprof_run.model.trace import Trace
-from pprof_run.readers.spool.streams import Notes, Streams
+from pprof_run.readers.spool.decoders.sites import notes_around
+from pprof_run.readers.spool.streams import Streams
 
 _MOST_RANKS_LISTED = 30
 
@@ -26,16 +26,6 @@ def with_collectives(trace: Trace, streams: Streams) -> Trace:
     texts, text = np.unique(notes.text[0][note[note != NONE]], return_inverse=True)
     records = [_collective(streams.texts[at]) for at in texts]
     return trace.with_sides(collectives=Side.of(kernels[note != NONE], text, records))
-
-
-def notes_around(trace: Trace, calls: Ints, notes: Notes, streams: Streams) -> Ints:
-    """For each call, the innermost of these intervals on its thread, or NONE."""
-    start, end = streams.clock.to_ns(notes.ticks)
-    order = np.lexsort((-end, start, notes.tid))
-    intervals = Intervals(notes.tid[order], start[order], end[order])
-    tids = np.array([lane.tid for lane in trace.lanes], np.int64)[trace.events.lane[calls]]
-    wanted = middles(trace.events.intervals(calls)._replace(lane=tids))
-    return follow(order, enclosing(intervals, parents(intervals.lane, intervals.end), wanted))
 
 
 def _collective(text: str) -> Collective:

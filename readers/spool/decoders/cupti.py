@@ -11,8 +11,7 @@ from pprof_run.model.side import Side
 from pprof_run.model.sides import Context, Launch, Sides, Sync
 from pprof_run.model.trace import Events, Trace
 from pprof_run.readers.spool.decoders.cupti_names import EVENT_SYNC, WAIT, activity_name, call_name
-from pprof_run.readers.spool.decoders.kineto import _on_our_threads
-from pprof_run.readers.spool.decoders.records import recorded_threads
+from pprof_run.readers.spool.decoders.records import on_our_threads
 from pprof_run.readers.spool.device_records import WORK, Dealt, Notes
 from pprof_run.readers.spool.streams import Streams
 
@@ -50,7 +49,7 @@ def _calls(calls: Notes, texts: list[str], streams: Streams, process: Process) -
         correlation=calls.correlation,
     )
     trace = Trace(events, strings, [Lane(process.pid, tid) for tid in threads.tolist()], [process])
-    return _on_our_threads(trace, recorded_threads(streams)).ordered()
+    return on_our_threads(trace, streams).ordered()
 
 
 def _activities(dealt: Dealt, texts: list[str], streams: Streams, process: Process) -> Trace:

@@ -8,6 +8,7 @@ import re
 import msgspec
 import numpy as np
 
+from pprof_run.collectors.agent.records import Tag
 from pprof_run.model.columns import NONE, Ints, group, look_up
 from pprof_run.model.frames import users_place
 from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY
@@ -15,7 +16,6 @@ from pprof_run.model.run import Stack
 from pprof_run.model.side import Side
 from pprof_run.model.sides import Shapes, Sides
 from pprof_run.model.trace import SEQUENCE_BITS, Flows, Trace
-from pprof_run.readers.spool.chunks import Tag
 from pprof_run.readers.spool.streams import Notes, Streams
 
 _LONGEST_CODE = 200

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from pprof_run.collectors.agent.records import Tag
 from pprof_run.model.kinds import DEVICE_SPAN_CATEGORY, Kind
 from pprof_run.model.run import FIRST_SPARE_ID, Lane, Process
 from pprof_run.model.trace import Events, Trace
-from pprof_run.readers.spool.chunks import Tag
 from pprof_run.readers.spool.streams import Streams
 
 

@@ -2,13 +2,13 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pprof_run.collectors.agent import layout
+from pprof_run.collectors.agent.entries import WindowOpened, WindowSaved
 from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, look_up
 from pprof_run.model.kinds import HOST_RANGES, WORK, Kind
@@ -17,8 +17,7 @@ from pprof_run.model.run import InFlight, Process
 from pprof_run.model.trace import Trace
 from pprof_run.readers.chrome.lifting import whole_numbers
 from pprof_run.readers.chrome.reader import read_chrome
-from pprof_run.readers.spool.decoders.records import Thread, recorded_threads
-from pprof_run.readers.spool.files import WindowOpened, WindowSaved
+from pprof_run.readers.spool.decoders.records import on_our_threads
 from pprof_run.readers.spool.streams import Clock, Streams
 
 _MARKER = re.compile(re.escape(layout.CLOCK_MARKER))
@@ -42,7 +41,7 @@ def read_window(
         trace = _on_our_clock(trace, np.flatnonzero(is_marker), saved.marks, streams.clock)
     is_bookkeeping = trace.is_named(_BOOKKEEPING) & trace.events.is_any((Kind.OTHER, Kind.INSTANT))
     trace = trace.take(np.flatnonzero(~(is_marker | is_bookkeeping | closing)))
-    trace = _in_process(_on_our_threads(trace, recorded_threads(streams) if streams else []), process)
+    trace = _in_process(on_our_threads(trace, streams) if streams else trace, process)
     return trace.with_run(in_flight=_unfinished(trace, process) if opened.ops else [])
 
 
@@ -114,23 +113,6 @@ def _on_our_clock(trace: Trace, markers: Ints, marks: tuple[list[int], list[int]
     return dataclasses.replace(
         trace, events=events.replace(start=shifted(events.start), end=shifted(events.end))
     )
-
-
-def _on_our_threads(trace: Trace, threads: Sequence[Thread]) -> Trace:
-    """Kineto knows a thread that it has not met only by its pthread id, as a signed or unsigned number."""
-    hosts = {process.pid for process in trace.processes if process.is_program}
-    lanes, lane = list(trace.lanes), trace.events.lane.copy()
-    for position, old in enumerate(trace.lanes):
-        spellings = (old.tid, old.tid + (1 << 32), (1 << 32) - old.tid)
-        bearers = sorted((each.first_ns, each.tid) for each in threads if each.pthread_id in spellings)
-        if bearers and old.pid in hosts:
-            rows = np.flatnonzero(trace.events.lane == position)
-            bearer = (
-                np.searchsorted([first_ns for first_ns, _ in bearers], trace.events.end[rows], "right") - 1
-            )
-            lane[rows] = len(lanes) + bearer.clip(min=0)
-            lanes += [dataclasses.replace(old, tid=tid) for _, tid in bearers]
-    return dataclasses.replace(trace, events=trace.events.replace(lane=lane), lanes=lanes)
 
 
 def _in_process(trace: Trace, process: Process) -> Trace:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pprof_run.collectors.agent.records import Tag
 from pprof_run.model.columns import NONE
 from pprof_run.model.kinds import COLLECTION_CATEGORY, STALL_CATEGORY, Kind
 from pprof_run.model.run import COLLECTIONS_TID, STALLS_TID, Lane, Process
 from pprof_run.model.trace import Events, Trace
-from pprof_run.readers.spool.chunks import Tag
 from pprof_run.readers.spool.decoders.details import read_stack
 from pprof_run.readers.spool.streams import Streams
 

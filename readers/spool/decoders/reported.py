@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pprof_run.collectors.agent.entries import BackendEvent
+from pprof_run.collectors.agent.records import Tag
 from pprof_run.model.columns import NONE, intern
 from pprof_run.model.kinds import OP_CATEGORY, Kind
 from pprof_run.model.run import FIRST_BACKEND_TID, Lane, Process
 from pprof_run.model.side import Side
 from pprof_run.model.sides import Backend, Sides
 from pprof_run.model.trace import Events, Trace
-from pprof_run.readers.spool import files
-from pprof_run.readers.spool.chunks import Tag
 from pprof_run.readers.spool.streams import Streams
 
 
 def backend_events(
-    logged: Sequence[files.BackendEvent], streams: Streams | None, process: Process, known: list[str]
+    logged: Sequence[BackendEvent], streams: Streams | None, process: Process, known: list[str]
 ) -> Trace:
     """Each backend gets a lane, since its times need not nest with any thread's. `known` gains new ones."""
     reports = [(e.name, e.backend, e.debug_handle, e.start_ns, e.end_ns) for e in logged]
