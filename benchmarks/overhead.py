@@ -15,23 +15,23 @@ _TURN = 8  # steps
 
 
 def step_time(folder: Path) -> None:
-    server = HERE / "step_server.py"
+    server = [HERE / "step_server.py", "small_ops"]
     contenders = {
-        "bare": ([sys.executable, server], ""),
-        "step time, bare again (the noise)": ([sys.executable, server], ""),
+        "bare": ([sys.executable, *server], ""),
+        "step time, bare again (the noise)": ([sys.executable, *server], ""),
         "step time with an empty callback (the floor)": (
-            [sys.executable, server, _empty_callback(folder)],
+            [sys.executable, *server, _empty_callback(folder)],
             "",
         ),
-        "step time while recording": ([*PPROF_RUN, "-o", os.devnull, server], ""),
+        "step time while recording": ([*PPROF_RUN, "-o", os.devnull, *server], ""),
         "step time with --scopes=user": (
-            [*PPROF_RUN, "-o", os.devnull, "--scopes=user", server],
+            [*PPROF_RUN, "-o", os.devnull, "--scopes=user", *server],
             "goal: 1.03x or less",
         ),
-        "step time with --scopes=top": ([*PPROF_RUN, "-o", os.devnull, "--scopes=top", server], ""),
-        "step time under torch.profiler": ([sys.executable, server, "torch"], ""),
+        "step time with --scopes=top": ([*PPROF_RUN, "-o", os.devnull, "--scopes=top", *server], ""),
+        "step time under torch.profiler": ([sys.executable, *server, "torch"], ""),
     }
-    ratios = _step_ratios({label: command for label, (command, _) in contenders.items()}, folder, 5, 80)
+    ratios = step_ratios({label: command for label, (command, _) in contenders.items()}, folder, 5, 80)
     for label, (_, goal) in list(contenders.items())[1:]:
         report(label, ratios[label], "x", goal, digits=3)
     floor = ratios["step time with an empty callback (the floor)"]
@@ -41,13 +41,13 @@ def step_time(folder: Path) -> None:
 
 
 def detail(folder: Path) -> None:
-    server = HERE / "step_server.py"
+    server = [HERE / "step_server.py", "small_ops"]
     options = {"--shapes": "record_shapes", "--stacks": "with_stack"}
-    commands = {"bare": [sys.executable, server]}
+    commands = {"bare": [sys.executable, *server]}
     for flag, option in options.items():
-        commands[flag] = [*PPROF_RUN, "-o", os.devnull, flag, server]
-        commands[option] = [sys.executable, server, "torch", option]
-    ratios = _step_ratios(commands, folder, 3, 30)
+        commands[flag] = [*PPROF_RUN, "-o", os.devnull, flag, *server]
+        commands[option] = [sys.executable, *server, "torch", option]
+    ratios = step_ratios(commands, folder, 3, 30)
     for flag, option in options.items():
         report(f"step time with {flag}", ratios[flag], "x")
         report(f"  under torch.profiler with {option}", ratios[option], "x")
@@ -57,7 +57,7 @@ def detail(folder: Path) -> None:
         report("  what we add, of what it adds", shares, "%", "goal: 60% or less", digits=0)
 
 
-def _step_ratios(
+def step_ratios(
     commands: dict[str, list[object]], folder: Path, rounds: int, turns: int
 ) -> dict[str, list[float]]:
     """The contenders take turns of a few steps on one core, so that a slow spell falls on all alike."""
