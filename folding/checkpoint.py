@@ -25,6 +25,7 @@ class Folded:
     keeper: Keeper
     totals: Totals = field(default_factory=Totals)
     processes: dict[str, Progress] = field(default_factory=dict)  # by folder
+    notices: list[str] = field(default_factory=list)
 
 
 def save(spool: Path, folded: Folded) -> None:
@@ -49,7 +50,10 @@ def load(spool: Path) -> Folded | None:
     if not (folder / _STATE).exists():
         return None
     folded, names = _read(folder / _STATE, tuple[Folded, list[str]])
-    folded.keeper.held = [_read(folder / Path(name).name, Held) for name in names]
+    paths = [folder / Path(name).name for name in names]
+    folded.keeper.held = [_read(path, Held) for path in paths if path.exists()]
+    if len(folded.keeper.held) < len(paths):
+        folded.notices.append("Part of the timeline was removed from the spool. The totals still count it.")
     for held in folded.keeper.held:
         if not any(held.trace.sides.filled()):  # version 1 has all that they hold among the arguments
             held.trace = with_sides(held.trace)

@@ -1,8 +1,9 @@
 """Reads a spool in pieces: each adds to the totals, and goes to the timeline for as long as that has room."""
 
 import contextlib
+import copy
 import dataclasses
-import os
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,9 +65,27 @@ class Fold:
         self._switches: list[files.Switch] = []
         self._gate = gate.Gate(str(spool))
         self._bytes_at_checkpoint = self._windows_at_checkpoint = 0
+        self._lock = threading.Lock()
 
     def advance(self) -> bool:
         """Folds a piece of each process of a run that is going on. Returns whether there was any."""
+        with self._lock, self._confined("The spool could not be read for a time while the program ran"):
+            return self._advance()
+        return False
+
+    def snapshot(self) -> Trace:
+        """The run so far, from any thread. The fold goes on as if it had not been asked."""
+        with self._lock, _damage_reported(self._spool):
+            unchanging = (self._lock, self._folded.totals, *(each.trace for each in self._folded.keeper.held))
+            twin = copy.deepcopy(self, {id(each): each for each in unchanging})
+            so_far = files.Outcome(0, None, time.monotonic_ns(), {}, ["The program is still running."])
+            return twin._conclude(spools.read_outcome(self._spool) or so_far)
+
+    def finish(self) -> Trace:
+        with self._lock, _damage_reported(self._spool):
+            return self._conclude(spools.read_outcome(self._spool))
+
+    def _advance(self) -> bool:
         limit = self._manifest.spool_limit_bytes
         written = self._gate[gate.WRITTEN_BYTES]
         hurry = written - self._gate[gate.FREED_BYTES] > limit // 3
@@ -74,9 +93,7 @@ class Fold:
         for reader in self._look_around(is_final=False):
             is_over = _is_gone(reader)
             reader.log.refresh(is_over)
-            if piece := reader.next_piece(FOREVER if is_over else horizon_ns, self._switches, hurry=hurry):
-                self._add(reader, piece)
-                moved = True
+            moved |= self._fold_piece(reader, FOREVER if is_over else horizon_ns, hurry=hurry)
 
         every_bytes = max(self._manifest.max_events * _BYTES_PER_BUDGETED_EVENT, _LEAST_CHECKPOINT_BYTES)
         windows = sum(progress.windows_read for progress in self._folded.processes.values())
@@ -87,30 +104,50 @@ class Fold:
                 self._checkpoint()
         return moved
 
-    def finish(self) -> Trace:
-        with _damage_reported(self._spool):
-            outcome, manifest = spools.read_outcome(self._spool), spools.read_manifest(self._spool)
-            end_ns = manifest.to_epoch(outcome.end_monotonic_ns) if outcome else None
-            unfinished = self._look_around(is_final=True)
-            while unfinished:
-                # The one that is furthest behind, so that the timeline fills in order of time.
-                reader = min(unfinished, key=lambda each: each.progress.until_ns)
-                gone_ns = end_ns if outcome and outcome.pid == reader.process.pid else None
-                if piece := reader.next_piece(FOREVER, self._switches, gone_ns):
-                    self._add(reader, piece)
-                unfinished = [
-                    each
-                    for each in unfinished
-                    if not each.progress.is_finished and (piece or each is not reader)
-                ]
-            readers = self._introduced()
-            ends = {
-                folder: end_of(each, manifest, outcome, self._switches) for folder, each in readers.items()
-            }
-            logs = [reader.log for reader in self._readers.values()]
-            run = spools.describe_run(self._spool, manifest, outcome, logs, list(ends.values()))
-            trace = assemble(self._folded, readers, ends, run, manifest)
-            return dataclasses.replace(trace, systems=spools.read_system(self._spool))
+    def _conclude(self, outcome: files.Outcome | None) -> Trace:
+        manifest, is_live = self._manifest, bool(outcome and outcome.exit_status is None)
+        end_ns = manifest.to_epoch(outcome.end_monotonic_ns) if outcome else None
+        unfinished = self._look_around(is_final=not is_live)
+        for reader in unfinished:
+            reader.log.refresh(is_final=False)
+        while unfinished:
+            # The one that is furthest behind, so that the timeline fills in order of time.
+            reader = min(unfinished, key=lambda each: each.progress.until_ns)
+            gone_ns = end_ns if is_live or (outcome and outcome.pid == reader.process.pid) else None
+            if not self._fold_piece(reader, FOREVER, gone_ns) or reader.progress.is_finished:
+                unfinished.remove(reader)
+        readers = self._introduced()
+        if not self._folded.totals.events and not spools.is_spool(self._spool):
+            raise UnreadableTrace(
+                f"there is no trace, as the spool {self._spool} was removed during the run."
+            )
+        ends = {folder: end_of(each, manifest, outcome, self._switches) for folder, each in readers.items()}
+        logs = [reader.log for reader in self._readers.values()]
+        run = spools.describe_run(self._spool, manifest, outcome, logs, list(ends.values()))
+        trace = assemble(self._folded, readers, ends, run, manifest)
+        trace = dataclasses.replace(trace, systems=spools.read_system(self._spool))
+        notices = self._folded.notices
+        return trace.with_notices(*notices).with_run(keeps_spool=run.keeps_spool or bool(notices))
+
+    def _fold_piece(
+        self, reader: ProcessReader, horizon_ns: int, gone_ns: int | None = None, hurry: bool = False
+    ) -> bool:
+        """Returns whether the process is any further. A piece that cannot be read costs only itself."""
+        since_ns = reader.progress.until_ns
+        with self._confined(f"Part of the recording of process {reader.process.pid} could not be read"):
+            if piece := reader.next_piece(horizon_ns, self._switches, gone_ns, hurry):
+                self._add(reader, piece)
+        return reader.progress.until_ns > since_ns
+
+    @contextlib.contextmanager
+    def _confined(self, loss: str) -> Iterator[None]:
+        """Damage and faults of ours alike leave a notice, the first for each loss."""
+        try:
+            yield
+        except Exception as error:
+            if not any(notice.startswith(loss) for notice in self._folded.notices):
+                cause = str(error).partition("\n")[0]
+                self._folded.notices.append(f"{loss} ({type(error).__name__}: {cause}).")
 
     def _introduced(self) -> dict[str, ProcessReader]:
         return {
@@ -159,12 +196,10 @@ class Fold:
 
     def _checkpoint(self) -> None:
         checkpoint.save(self._spool, self._folded)
-        freed = 0
-        for path in (path for reader in self._introduced().values() for path in reader.used_files()):
-            with contextlib.suppress(FileNotFoundError):
-                freed += os.path.getsize(path) * (path.suffix == layout.CHUNK_SUFFIX)
-                path.unlink()
-        self._gate[gate.FREED_BYTES] += freed
+        readers = self._introduced().values()
+        for path in (path for reader in readers for path in reader.used_files()):
+            path.unlink(missing_ok=True)
+        self._gate[gate.FREED_BYTES] = sum(reader.read_bytes for reader in readers)
 
 
 def _is_gone(reader: ProcessReader) -> bool:

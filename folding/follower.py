@@ -41,6 +41,4 @@ class Follower:
             while not self._is_over.wait(0 if self._fold.advance() else _IDLE_S):
                 pass
         except Exception:
-            self._fold = (
-                None  # `finish` starts again from the last checkpoint, and reports a fault that recurs
-            )
+            return  # `finish` tries again, and reports a fault that recurs

@@ -39,7 +39,7 @@ class Agent:
         recorder, ops_from_kineto = self._recorder, settings.ops and self._collector == "kineto"
         self._hold = Hold(log, recorder, Gate(self._spool), settings.steps, settings.exit_after)
         self._steps = StepCounter(log, recorder, self._hold, lambda moved: self._sources.at_boundary(moved))
-        hooks = StepHooks(log, recorder, self._steps, self._hold.has_step_windows)
+        hooks = StepHooks(log, recorder, self._steps)
         self._sources = Sources(
             log, settings, recorder, self._hold, hooks.open_scopes, self._finish, ops_from_kineto
         )

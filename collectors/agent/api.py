@@ -62,6 +62,8 @@ def _in_scope(_function: Any, _scope: Any, _settings: tuple[str, int]) -> Any:
     """A wrapper of the same sort as `_function`, which uses no global name."""
     import inspect  # slow to import, and only decorators need it
 
+    _over, _anything = StopAsyncIteration, BaseException
+
     def plain(*arguments: object, **keywords: object) -> object:
         with _scope(*_settings):
             return _function(*arguments, **keywords)
@@ -76,8 +78,17 @@ def _in_scope(_function: Any, _scope: Any, _settings: tuple[str, int]) -> Any:
 
     async def stream(*arguments: object, **keywords: object) -> Any:
         with _scope(*_settings):
-            async for item in _function(*arguments, **keywords):
-                yield item
+            inner = _function(*arguments, **keywords)
+            advance = inner.asend(None)
+            while True:
+                try:
+                    item = await advance
+                except _over:
+                    return
+                try:
+                    advance = inner.asend((yield item))
+                except _anything as error:  # a close too, which the generator may answer as it likes
+                    advance = inner.athrow(error)
 
     sorts = {
         inspect.isgeneratorfunction: generator,

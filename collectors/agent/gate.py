@@ -13,6 +13,10 @@ ENDING = (2, 1)  # --exit-after has sent its signal
 WRITTEN_BYTES = (64, 8)
 FREED_BYTES = (72, 8)
 LIMIT_BYTES = (80, 8)
+FULL_SINCE_NS = (
+    88,
+    8,
+)  # when a recorder found the spool full and held the recording, until pprof-run notes that
 _SIZE = 128
 
 

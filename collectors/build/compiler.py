@@ -1,9 +1,11 @@
 """Builds the native recorder against a torch, tries it, and keeps it in the user's cache."""
 
+import errno
 import hashlib
 import os
 import shlex
 import shutil
+import stat
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -88,11 +90,11 @@ def recorder_for(torch: TorchInstall, spare_folder: Path, progress: Progress) ->
     name = f"recorder-{_fingerprint(torch, compiler)}.so"
     cache = Path(os.environ.get("PPROF_RUN_CACHE_DIR") or platformdirs.user_cache_dir("pprof-run")).absolute()
     try:
-        return _build_once(torch, compiler, cache / name, progress), None
+        return _build_once(torch, compiler, _made_private(cache) / name, progress), None
     except OSError as error:
         notice = (
-            f"The recorder is built anew for each run, as {cache} cannot be written ({error.strerror}). "
-            "Set PPROF_RUN_CACHE_DIR to a folder that can."
+            f"The recorder is built anew for each run, as {cache} cannot be used ({error.strerror}). "
+            "Set PPROF_RUN_CACHE_DIR to a folder that you alone can write."
         )
         return _build_once(torch, compiler, spare_folder / name, progress), notice
 
@@ -122,16 +124,41 @@ def _fingerprint(torch: TorchInstall, compiler: Sequence[str]) -> str:
 def _build_once(torch: TorchInstall, compiler: Sequence[str], library: Path, progress: Progress) -> Path:
     if _is_whole(library):
         return library
-    library.parent.mkdir(parents=True, exist_ok=True)
     # Ranks and other runs race to build the same file.
-    with progress("Building the recorder, once for this torch"), filelock.FileLock(f"{library}.lock"):
+    with (
+        progress("Building the recorder, once for this torch"),
+        filelock.FileLock(f"{library}.lock", mode=0o600),
+    ):
         if not _is_whole(library):
             with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
                 built = _build_and_try(torch, compiler, Path(scratch))
-                _shim_of(built).replace(_shim_of(library))
-                built.replace(library)
-            library.with_suffix(".sha256").write_bytes(_checksum(library))
+                built.with_suffix(".sha256").write_bytes(_checksum(built))
+                for draft, final in zip(_files_of(built), _files_of(library), strict=True):
+                    draft.chmod(0o644)  # whatever the umask
+                    draft.replace(final)
     return library
+
+
+def _made_private(folder: Path) -> Path:
+    """Whoever can write to it, or replace it, can run code in the program."""
+    for each in reversed([folder, *folder.parents]):
+        each.mkdir(mode=0o700, exist_ok=True)
+    for each in (real := folder.resolve(), *real.parents):
+        status = each.stat()
+        is_like_tmp = each != real and status.st_mode & stat.S_ISVTX and status.st_uid == 0
+        if _others_can_write(status) and not is_like_tmp:
+            raise PermissionError(errno.EPERM, f"other users can write to {each}")
+    return folder
+
+
+def _others_can_write(status: os.stat_result) -> bool:
+    """Many systems give each user a group of their own, and let it write."""
+    is_shared = status.st_mode & stat.S_IWGRP and not status.st_gid == os.getegid() == os.geteuid()
+    return bool(status.st_uid not in (0, os.geteuid()) or status.st_mode & stat.S_IWOTH or is_shared)
+
+
+def _files_of(library: Path) -> tuple[Path, ...]:
+    return _shim_of(library), library, library.with_suffix(".sha256")
 
 
 def _shim_of(library: Path) -> Path:
@@ -141,7 +168,8 @@ def _shim_of(library: Path) -> Path:
 def _is_whole(library: Path) -> bool:
     """Loading one that a crash or a cache tool cut short would kill the program."""
     try:
-        return library.with_suffix(".sha256").read_bytes() == _checksum(library)
+        is_private = not any(_others_can_write(each.stat()) for each in _files_of(library))
+        return is_private and library.with_suffix(".sha256").read_bytes() == _checksum(library)
     except FileNotFoundError:
         return False
 

@@ -72,17 +72,20 @@ class Switchboard:
         self.update()
 
     def update(self, now_ns: int | None = None) -> None:
+        if full_since_ns := self.gate[gate.FULL_SINCE_NS]:
+            self._is_behind = True
+            self._switch(True, full_since_ns, for_backlog=True)
+            self.gate[gate.FULL_SINCE_NS] = 0
         backlog = self.gate[gate.WRITTEN_BYTES] - self.gate[gate.FREED_BYTES]
         self._is_behind = backlog > self._limit_bytes * (_RELEASE_BELOW if self._is_behind else _HOLD_ABOVE)
         opens_s, closes_s = self._edges_s()
         is_outside = self._is_paused or not opens_s <= self._elapsed_s() < closes_s
-        if (is_outside or self._is_behind) != self._is_held:
-            self._is_held = not self._is_held
-            switch = {
-                "monotonic_ns": now_ns or time.monotonic_ns(),
-                "for_backlog": self._is_held and not is_outside,
-            }
-            self.gate[gate.HELD_BY_LAUNCHER] = self._is_held
+        self._switch(is_outside or self._is_behind, now_ns or time.monotonic_ns(), not is_outside)
+
+    def _switch(self, is_held: bool, monotonic_ns: int, for_backlog: bool) -> None:
+        if is_held != self._is_held:
+            self._is_held = self.gate[gate.HELD_BY_LAUNCHER] = is_held
+            switch = {"monotonic_ns": monotonic_ns, "for_backlog": is_held and for_backlog}
             with contextlib.suppress(OSError), open(self._path, "a") as file:
                 file.write(json.dumps(switch) + "\n")
 

@@ -12,6 +12,7 @@ from pprof_run.collectors.agent import layout
 from pprof_run.collectors.agent.records import (
     FIRST_CHUNK_BYTES,
     NOTE_LENGTHS,
+    TAG_SHIFT,
     TEXT_BYTES,
     THREAD_NAME_BYTES,
     Tag,
@@ -21,6 +22,8 @@ from pprof_run.model.spans import FOREVER
 Records = NDArray[np.void]
 RECORD = np.dtype([("ticks", "<i8"), ("value", "<u4"), ("head", "<u4")])
 _HEADER = np.dtype([("tid", "<u4"), ("pthread_id", "<u4"), ("thread_name", f"S{THREAD_NAME_BYTES}")])
+BLANK = 255  # the tag of what stands in for a lost record
+_BLANK_RECORD = np.array((0, 0, BLANK << TAG_SHIFT), RECORD)
 _FIRST_OF_UNFINISHED = {
     first + at: first for first, length in NOTE_LENGTHS.items() for at in range(length - 1)
 }
@@ -46,6 +49,7 @@ class Cursor:
     open_start_ns: list[int] = field(default_factory=list)
     # Only a source whose records come late has one: the ticks up to which they have all come.
     watermark: int = 0
+    lost_chunks: list[int] = field(default_factory=list)
 
 
 def chunks_in(folder: Path) -> dict[int, list[int]]:
@@ -66,6 +70,10 @@ def chunk_bytes(chunk: int) -> int:
     return min(FIRST_CHUNK_BYTES << 2 * min(chunk, 8), layout.LARGEST_CHUNK_BYTES)
 
 
+def bytes_through(chunk: int) -> int:
+    return sum(map(chunk_bytes, range(min(chunk, 8) + 1))) + max(chunk - 8, 0) * layout.LARGEST_CHUNK_BYTES
+
+
 def tags_of(records: Records) -> NDArray[np.uint8]:
     return records.view(np.uint8)[RECORD.itemsize - 1 :: RECORD.itemsize].copy()
 
@@ -80,16 +88,26 @@ def texts_in(records: Records) -> list[str]:
     ]
 
 
+def _blank_torn_notes(records: Records, follows_a_gap: bool) -> None:
+    """Widens each lost chunk, in place, to the nearest records at which the stream can be picked up."""
+    tags = tags_of(records)
+    is_start = (tags < Tag.LATE_END) | np.isin(tags, (Tag.CALL, Tag.ACTIVITY, Tag.WATERMARK))
+    stretch = np.cumsum(is_start)
+    records[np.isin(stretch, [*np.unique(stretch[tags == BLANK]), *[0] * follows_a_gap])] = _BLANK_RECORD
+
+
 class Pending:
     """The records that lie ahead of a cursor, from at most `most_chunks` chunks."""
 
     def __init__(self, folder: Path, number: int, cursor: Cursor, last_chunk: int, most_chunks: int) -> None:
         self.cursor = cursor
         wanted = range(cursor.chunk, min(last_chunk + 1, cursor.chunk + most_chunks))
-        chunks = [self._read(chunk_path(folder, number, chunk), chunk == last_chunk) for chunk in wanted]
+        chunks = [self._read(folder, number, chunk, chunk == last_chunk) for chunk in wanted]
         self._lengths = list(map(len, chunks))
         self._has_more = wanted.stop <= last_chunk
         joined = np.concatenate([np.empty(0, "V16"), *(chunk.view("V16") for chunk in chunks)]).view(RECORD)
+        if cursor.lost_chunks:
+            _blank_torn_notes(joined, follows_a_gap=cursor.chunk - 1 in cursor.lost_chunks)
         self.records = joined[cursor.offset :]
         self.tags = tags_of(self.records)
         self._times = np.where(_IS_TIMED[self.tags], self.records["ticks"], 0)
@@ -141,10 +159,14 @@ class Pending:
                 break
             cursor.chunk, cursor.offset = cursor.chunk + 1, cursor.offset - length
 
-    def _read(self, path: Path, is_last: bool) -> Records:
-        content = path.read_bytes()
-        if not any(content[:4]):  # with no tid yet, it is only being made
-            return np.empty(0, RECORD)
+    def _read(self, folder: Path, number: int, chunk: int, is_last: bool) -> Records:
+        path = chunk_path(folder, number, chunk)
+        content = path.read_bytes() if os.access(path, os.R_OK) else b""
+        if len(content) != chunk_bytes(chunk) or not any(content[:4]):
+            if is_last:  # with no tid yet, it is only being made
+                return np.empty(0, RECORD)
+            self.cursor.lost_chunks = sorted({*self.cursor.lost_chunks, chunk})
+            return np.full((chunk_bytes(chunk) - _HEADER.itemsize) // RECORD.itemsize, _BLANK_RECORD)
         header = np.frombuffer(content, _HEADER, 1)[0]
         records = np.frombuffer(content, RECORD, (len(content) - _HEADER.itemsize) // 16, _HEADER.itemsize)
         if is_last:

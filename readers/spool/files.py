@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from pprof_run.collectors.agent import layout
+from pprof_run.collectors.agent import gate, layout
 from pprof_run.collectors.agent.entries import Entry, Stall
 from pprof_run.collectors.agent.settings import Manifest
 
 
 class Outcome(msgspec.Struct):
     pid: int
-    exit_status: int
+    exit_status: int | None  # None while the run goes on
     end_monotonic_ns: int
     peak_rss_bytes: dict[str, int]
     notices: list[str]
@@ -74,7 +74,9 @@ class Log:
 def read_switches(spool: Path) -> list[Switch]:
     path = spool / layout.SWITCHES
     lines = path.read_bytes() if path.exists() else b""
-    return msgspec.json.Decoder(Switch).decode_lines(lines[: lines.rfind(b"\n") + 1])
+    switches = msgspec.json.Decoder(Switch).decode_lines(lines[: lines.rfind(b"\n") + 1])
+    full_since_ns = gate.Gate(str(spool))[gate.FULL_SINCE_NS]
+    return switches + [Switch(full_since_ns, True)] * bool(full_since_ns and len(switches) % 2 == 0)
 
 
 def stall_times(log: Log, manifest: Manifest) -> list[tuple[int, int]]:

@@ -17,7 +17,15 @@ from pprof_run.model.run import Process
 from pprof_run.model.spans import FOREVER, Spans
 from pprof_run.model.trace import Trace
 from pprof_run.readers.spool import files
-from pprof_run.readers.spool.chunks import RECORD, Cursor, Pending, chunk_bytes, chunk_path, chunks_in
+from pprof_run.readers.spool.chunks import (
+    RECORD,
+    Cursor,
+    Pending,
+    bytes_through,
+    chunk_bytes,
+    chunk_path,
+    chunks_in,
+)
 from pprof_run.readers.spool.decoders.cupti import EARLIER_WORK, device_events
 from pprof_run.readers.spool.decoders.step_marks import StepMarks
 from pprof_run.readers.spool.device_records import DeviceRecords
@@ -155,6 +163,11 @@ class ProcessReader:
         unreadable = self.progress.learnt.unreadable_windows
         return used + [self._folder / layout.window_file(at) for at in windows if at not in unreadable]
 
+    @property
+    def read_bytes(self) -> int:
+        """With the chunk that each thread is in, which an idle one may never leave."""
+        return sum(bytes_through(cursor.chunk) for cursor in self.progress.cursors.values() if cursor.index)
+
     def _status(self) -> np.void | None:
         path = self._folder / layout.STATUS
         return next(iter(np.fromfile(path, _STATUS, 1)), None) if path.exists() else None
@@ -194,7 +207,11 @@ class ProcessReader:
         cursors.update({number: Cursor() for number in chunks if number not in cursors})
         pending = {
             number: Pending(
-                self._folder, number, cursor, -1 if cursor.is_closed else max(chunks[number]), most_chunks
+                self._folder,
+                number,
+                cursor,
+                -1 if cursor.is_closed else max(chunks.get(number, [-1])),
+                most_chunks,
             )
             for number, cursor in sorted(cursors.items())
             if not cursor.is_closed or cursor.open_indexes
@@ -225,17 +242,17 @@ class ProcessReader:
         times = manifest.to_monotonic(since_ns), manifest.to_monotonic(until_ns)
         stalls = [each for each in files.stall_times(self.log, manifest) if since_ns < each[1] <= until_ns]
         reports = self.log.take(entries.BackendEvent, *times)
+        progress.until_ns, progress.is_finished = until_ns, is_last  # a fault from here on costs one piece
+        progress.windows_read += window is not None
         sources = Sources(streams, window, self._device_events(streams, since_ns), reports, stalls)
         unwanted = progress.steps.unwanted(manifest)
         trace = join_piece(
             sources, self.log, manifest, self.process, self.held(switches), unwanted, progress.learnt
         )
-        progress.until_ns, progress.is_finished = until_ns, is_last
         progress.events += int(np.count_nonzero(trace.events.kind != Kind.PAUSE))
         for cursor in progress.cursors.values():
             if cursor.is_closed and not cursor.open_indexes:
                 cursor.texts = []
-        progress.windows_read += window is not None
         progress.in_flight += [event.name for event in trace.run.in_flight]
         category = trace.strings.index(EARLIER_WORK) if sources.from_cupti else NONE
         trace = self._with_ends(trace, gone_ns) if is_last else trace

@@ -73,6 +73,7 @@ def end_of(
         reader.process,
         peak_rss_bytes=exit_entry.peak_rss_bytes if exit_entry else sampled_peaks.get(log.folder.name),
     )
+    is_over = not outcome or outcome.exit_status is not None
     gaps, whole_until_ns = window_gaps(log, manifest, is_over=True), progress.device_records.whole_until_ns
     has_gaps = bool(
         len(gaps.start) and log.all(entries.WindowSaved) and (learnt.traced or not progress.clock)
@@ -84,7 +85,7 @@ def end_of(
     samples = [entry for entry in log.all(entries.Memory) if entry.source == progress.steps.source]
     steps = dataclasses.replace(steps, memory=[(e.step, e.resident_bytes, e.device_bytes) for e in samples])
     notices = [entry.text for entry in log.all(entries.Notice)] + learnt.notices
-    of_windows, of_cupti = _window_notices(reader, steps), _cupti_notices(reader)
+    of_windows, of_cupti = _window_notices(reader, steps, is_over), _cupti_notices(reader, is_over)
     notices += _recording_notices(reader, manifest) + of_windows + of_cupti
     windows = [entry for entry in log.all(entries.WindowOpened) if entry.devices]
     is_trusted = log.all(entries.CuptiStarted) and not log.all(entries.CuptiDoubted)
@@ -128,13 +129,20 @@ def _recording_notices(reader: ProcessReader, manifest: Manifest) -> list[str]:
         notices.append(
             f"Recording stopped early in process {pid} ({cause}), so later ops are missing.{remedy}"
         )
+    if lost := sum(len(cursor.lost_chunks) for cursor in reader.progress.cursors.values()):
+        notices.append(
+            f"{count_of(lost, 'file')} of process {pid}'s records could not be read, so those events "
+            "and steps are missing. Events that were open then are cut short."
+        )
     if sharing := reader.threads_sharing:
         notices.append(
             f"Process {pid} started many threads, and {sharing:,} of them are on the lanes of ended ones."
         )
     if switches := len(log.all(entries.Paused)):
         notices.append(f"The program paused the recording {count_of((switches + 1) // 2, 'time')}.")
-    if not reader.progress.clock and reader.progress.learnt.traced:
+    if not reader.progress.clock and any(entry.name == "native" for entry in log.all(entries.Collector)):
+        notices.append(f"The ops of process {pid} could not be read, as its status file is gone.")
+    elif not reader.progress.clock and reader.progress.learnt.traced:
         notices.append("Syncs have no source lines: only the native recorder notes them.")
     if not reader.progress.clock and manifest.outermost_only and manifest.ops:
         notices.append("Kineto cannot skip nested ops, so --scopes=top was applied after recording them all.")
@@ -145,12 +153,12 @@ def _recording_notices(reader: ProcessReader, manifest: Manifest) -> list[str]:
     return notices
 
 
-def _cupti_notices(reader: ProcessReader) -> list[str]:
+def _cupti_notices(reader: ProcessReader, is_over: bool) -> list[str]:
     progress, records = reader.progress, reader.progress.device_records
     notices = [
         _LOSSES[cause].format(count_of(count, "record")) for cause, count in sorted(records.lost.items())
     ]
-    if records.whole_until_ns != FOREVER and not reader.error:
+    if is_over and records.whole_until_ns != FOREVER and not reader.error:
         last = duration_text(max(progress.ended_ns - records.whole_until_ns, 0))
         notices.append(
             f"Process {reader.process.pid} did not get to collect CUPTI's last records, so device work "
@@ -164,7 +172,7 @@ def _cupti_notices(reader: ProcessReader) -> list[str]:
     return notices
 
 
-def _window_notices(reader: ProcessReader, steps: CountedSteps) -> list[str]:
+def _window_notices(reader: ProcessReader, steps: CountedSteps, is_over: bool) -> list[str]:
     log, learnt, notices = reader.log, reader.progress.learnt, []
     for device in sorted(
         {entry.device for entry in log.all(entries.DeviceUsed)} & learnt.silent - learnt.traced
@@ -175,7 +183,7 @@ def _window_notices(reader: ProcessReader, steps: CountedSteps) -> list[str]:
         )
     opened = log.all(entries.WindowOpened)
     held = "Ops" if opened and opened[0].ops else "Device events"
-    for lost in _lost_windows(log, is_over=True):
+    for lost in _lost_windows(log, is_over):
         notices.append(
             f"{held} were not collected while the program's own profiler ran."
             if lost.lent

@@ -1,6 +1,7 @@
 """What a spool says of the run as a whole. `folding/` reads its processes."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +13,9 @@ from pprof_run.collectors.agent.settings import Manifest
 from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, UnreadableTrace
 from pprof_run.model.merge import merge_runs
 from pprof_run.model.run import Run
-from pprof_run.model.spans import Spans
+from pprof_run.model.spans import FOREVER
 from pprof_run.model.system import System
-from pprof_run.model.text import count_of, duration_text, listed, steps_text, stretches
+from pprof_run.model.text import count_of, duration_text, listed, size_text, steps_text, stretches
 from pprof_run.readers.spool import files
 from pprof_run.readers.spool.process_end import ProcessEnd
 
@@ -109,24 +110,34 @@ def _window_notices(
             if recorded
             else "The program took none of the steps that --steps asks for."
         )
-    if switches:
-        times = [manifest.to_epoch(switch.monotonic_ns) for switch in switches]
-        edges = [manifest.origin_epoch_ns, *times, max(end_ns or 0, times[-1])]
-        windows = [
-            f"from {duration_text(start - edges[0])} to {duration_text(end - edges[0])}"
-            for start, end in Spans.of_switches(edges[: len(edges) // 2 * 2]).pairs
-            if end > start
-        ]
-        when = listed(windows) if len(windows) <= 3 else f"in {len(windows):,} windows"
+    edges = [0, *(switch.monotonic_ns - manifest.origin_monotonic_ns for switch in switches)]
+    edges.append(max(edges[-1], end_ns - manifest.origin_epoch_ns) if end_ns else FOREVER)
+    stretches_ns = list(itertools.pairwise(edges))
+    behind = [
+        held for held, switch in zip(stretches_ns[1::2], switches[::2], strict=True) if switch.for_backlog
+    ]
+    if len(behind) < len(switches[::2]):
+        windows = [(start, end) for start, end in stretches_ns[::2] if end > start]
         notices.append(
-            f"The recording ran only {when}." if windows else "No window opened, so nothing was recorded."
+            f"The recording ran only {_when(windows)}."
+            if windows
+            else "No window opened, so nothing was recorded."
         )
-    if behind := sum(switch.for_backlog for switch in switches):
+    if behind:
         notices.append(
-            f"pprof-run fell behind the program, and held the recording {count_of(behind, 'time')}. "
+            f"The spool reached its limit of {size_text(manifest.spool_limit_bytes)} before pprof-run could "
+            f"read it, so nothing was recorded {_when(behind)}. "
             "Record less with --scopes=top, or raise --spool-limit."
         )
     return notices
+
+
+def _when(stretches_ns: list[tuple[int, int]]) -> str:
+    parts = [
+        f"from {duration_text(start)} {'on' if end == FOREVER else f'to {duration_text(end)}'}"
+        for start, end in stretches_ns
+    ]
+    return listed(parts if len(parts) <= 3 else [parts[0], parts[-1], f"{len(parts) - 2:,} times between"])
 
 
 def read_manifest(spool: Path) -> Manifest:

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from pprof_run.collectors.agent.records import OPERAND_MASK, STILL_OPEN, Tag
-from pprof_run.model.columns import Ints
+from pprof_run.model.columns import Ints, runs
 from pprof_run.model.spans import FOREVER
-from pprof_run.readers.spool.chunks import RECORD, Cursor, Pending, Records, tags_of, texts_in
+from pprof_run.readers.spool.chunks import BLANK, RECORD, Cursor, Pending, Records, tags_of, texts_in
 
+_NAME_A_TEXT = (
+    *(Tag.SITE, Tag.SITE + 1, Tag.SPAN, Tag.SHAPES, Tag.STACK, Tag.REPORT, Tag.REPORT + 1),
+    *(Tag.COLLECTION, Tag.COLLECTIVE, Tag.CALL, Tag.ACTIVITY),
+)
 _SHORTEST_BASELINE_NS = 50_000_000
 
 
@@ -68,7 +72,10 @@ class Stream:
         self.cursor = cursor
         self._clock = clock
         records, tag, carried = pending.records[:count], pending.tags[:count], len(pending.carried)
-        cursor.texts += texts_in(records[np.flatnonzero(tag == Tag.TEXT)])
+        if cursor.lost_chunks:
+            _renumber_texts(cursor.texts, records, tag)
+        else:
+            cursor.texts += texts_in(records[np.flatnonzero(tag == Tag.TEXT)])
         if carried:
             records, tag = (
                 np.concatenate([pending.carried, records]),
@@ -84,6 +91,10 @@ class Stream:
         self.start_ns = clock.to_ns(ticks)
         self.start_ns[: len(cursor.open_start_ns)] = cursor.open_start_ns
         self.end_ticks = np.where(duration == STILL_OPEN, FOREVER, ticks + duration)
+        if cursor.lost_chunks and len(blanks := np.flatnonzero(tag == BLANK)):
+            # Their ends may be among what is lost.
+            is_cut = (self.end_ticks == FOREVER) & (self._positions < blanks[-1])
+            self.end_ticks[is_cut] = ticks[self._positions < blanks[0]].max(initial=0).clip(min=ticks[is_cut])
         self._other_positions = np.flatnonzero((tag >= Tag.LATE_END) & (tag != Tag.TEXT))
         self._others, self._other_tags = records[self._other_positions], tag[self._other_positions]
 
@@ -117,6 +128,18 @@ class Stream:
         self.cursor.open_records = kept.tobytes()
         self.cursor.open_indexes = self.indexes[still_open].tolist()
         self.cursor.open_start_ns = self.start_ns[still_open].tolist()
+
+
+def _renumber_texts(texts: list[str], records: Records, tag: NDArray[np.uint8]) -> None:
+    """Once some are lost, a text's number is known only from the record that follows it, and uses it."""
+    operand = records["head"] & OPERAND_MASK
+    for run in runs(tag == Tag.TEXT):
+        if tag[run.start] == Tag.TEXT and run.stop < len(tag):
+            new = texts_in(records[run])
+            if (lost := int(operand[run.stop]) + 1 - len(new) - len(texts)) >= 0:
+                texts += [""] * lost + new
+    used = operand[(tag < Tag.LATE_END) | np.isin(tag, _NAME_A_TEXT)], records["value"][tag == Tag.STACK]
+    texts += [""] * (int(np.concatenate(used).max(initial=0)) + 1 - len(texts))
 
 
 class Streams:

@@ -340,3 +340,18 @@ def test_under_kineto_the_programs_profile_keeps_its_times_and_captures_survive(
     (sleep,) = (e for e in events if e.get("cat") == "kernel")
     assert 1000 < sleep["dur"] < 10_000
     assert not any(each.timestamped_events for each in truth.read_all(shell.folder / "truth").values())
+
+
+def test_generic_streams_and_events_have_their_lines(shell):
+    source = """\
+        import torch
+        x, stream, event = torch.ones(8, device="cuda"), torch.Stream("cuda"), torch.Event("cuda")
+        event.record(stream)
+        stream.synchronize()
+        event.synchronize()
+    """
+    rows = [row for row in shell.profile(source).summary["syncs"] if "Synchronize" in row["call"]]
+    assert {row["call"]: row["code"] for row in rows} == {
+        "cudaStreamSynchronize": "stream.synchronize()",
+        "cudaEventSynchronize": "event.synchronize()",
+    }

@@ -61,6 +61,8 @@ class DeviceWatcher:
             self._log.write(entries.DeviceMissing(device, _why_unused(device)))
         torch_private.on_device_module_registered(self._watch_new_modules)
         self._note_waits_in(torch.accelerator)
+        if self._recorder:
+            self._recorder.watch_waits(*torch_private.generic_wait_functions())
         self._watch_new_modules()
         if PRIVATE_USE in (self._asked or ()) and PRIVATE_USE not in self._watched:
             self._start(PRIVATE_USE)  # a Kineto plug-in can be there without a backend

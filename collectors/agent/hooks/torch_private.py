@@ -90,18 +90,21 @@ def announce_profiling() -> None:
 
 
 def fast_range_functions() -> list[int]:
-    """Where `_RecordFunctionFast` keeps the addresses of its C functions for `__enter__` and `__exit__`."""
-    pointer, places = ctypes.sizeof(ctypes.c_void_p), []
-    for name in ("__enter__", "__exit__"):
-        method = vars(_profiler._RecordFunctionFast)[name]
-        if not isinstance(method, MethodDescriptorType):
-            raise TypeError(f"_RecordFunctionFast.{name} is not a C method")
-        # A descriptor ends with its PyMethodDef, which is a name and a function, and its vectorcall.
-        definition = (
-            ctypes.c_void_p.from_address(id(method) + type(method).__basicsize__ - 2 * pointer).value or 0
-        )
-        places.append(definition + pointer)
-    return places
+    return [_c_function_slot(_profiler._RecordFunctionFast, name) for name in ("__enter__", "__exit__")]
+
+
+def generic_wait_functions() -> list[int]:
+    return [_c_function_slot(owner, "synchronize") for owner in (torch.Stream, torch.Event)]
+
+
+def _c_function_slot(owner: type, name: str) -> int:
+    """Where a C type, which takes no new attribute, keeps the address of a method's function."""
+    method, pointer = vars(owner)[name], ctypes.sizeof(ctypes.c_void_p)
+    if not isinstance(method, MethodDescriptorType):
+        raise TypeError(f"{owner.__name__}.{name} is not a C method")
+    # A descriptor ends with its PyMethodDef, which is a name and a function, and its vectorcall.
+    definition = ctypes.c_void_p.from_address(id(method) + type(method).__basicsize__ - 2 * pointer)
+    return (definition.value or 0) + pointer
 
 
 def on_new_parameters(callback: Callable[[Iterable[Any]], None]) -> None:
@@ -182,7 +185,6 @@ def around_explicit_waits(module: object, before: Callable[[], None], after: Cal
     for name in ("synchronize", "empty_cache"):
         wrap(module, name, before, after)
     for name in ("Stream", "Event"):
-        # torch's generic ones are C types, which take no new attribute.
         if isinstance(getattr(getattr(module, name, None), "synchronize", None), FunctionType):
             wrap(getattr(module, name), "synchronize", before, after)
 

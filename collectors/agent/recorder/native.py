@@ -86,6 +86,7 @@ class NativeRecorder:
         self.yield_state = self.function("yield_state", ctypes.c_bool)
         self.note_parameter = self.function("note_parameter", address)
         self.wake_fast_ranges = self.function("wake_fast_ranges", address, address)
+        self.watch_waits = self.function("watch_waits", address, address)
         self.learn_rpc = self.function("learn_rpc", address, address)
         self.enter_script = self.function("enter_script", returns=address)
         self.leave_script = self.function("leave_script", address)

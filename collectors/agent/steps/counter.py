@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from .hold import Hold
 
 _MOST_TURNS = 100_000
 _SAMPLE_SPACING = 8
+_PATIENCE_STEPS, _PATIENCE_S = 32, 5
 
 
 class _Round:
@@ -52,6 +54,7 @@ class StepCounter:
         self.source = layout.HELPER_CALL
         self.awaited = layout.MODEL_CALL  # the best source that the program seems to have
         self._count = self._next_sample = 0
+        self._first_step_at = 0.0
         self._start = 0  # stands for the start of the run
         self._rounds = [_Round() for _ in range(layout.OPTIMIZER_STEP + 1)]
         self._compiling = torch_private.time_spent_compiling()
@@ -104,7 +107,15 @@ class StepCounter:
 
     def _enter(self, source: int, *indexes: int) -> bool:
         """While a better source is awaited, this may also still be its step 0."""
-        return source > layout.HELPER_CALL and self._hold.enter_step(*indexes, *[0] * (source < self.awaited))
+        is_early = source < self.awaited or (source < layout.STEP_CALL and self._may_yet_call_step())
+        return source > layout.HELPER_CALL and self._hold.enter_step(*indexes, *[0] * is_early)
+
+    def _may_yet_call_step(self) -> bool:
+        """A program that imports `pprof_run` may end its steps itself, after several of the optimizer's."""
+        if "pprof_run" not in sys.modules:
+            return False
+        self._first_step_at = self._first_step_at or time.monotonic()
+        return self._count < _PATIENCE_STEPS or time.monotonic() < self._first_step_at + _PATIENCE_S
 
     def _sample_memory(self) -> None:
         """Ever more seldom: a few hundred times in the longest run."""

@@ -1,13 +1,9 @@
 """Tells the step counter of optimizer steps, outermost forward calls and `ProfilerStep` ranges."""
 
-import dis
-import itertools
 import re
-import sys
 import threading
 import weakref
 from collections.abc import Callable
-from types import FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -24,13 +20,10 @@ _MOST_MODULES = 4096
 
 
 class StepHooks:
-    def __init__(
-        self, log: ProcessLog, recorder: NativeRecorder | None, counter: StepCounter, has_windows: bool
-    ) -> None:
+    def __init__(self, log: ProcessLog, recorder: NativeRecorder | None, counter: StepCounter) -> None:
         self._log = log
         self._recorder = recorder
         self._counter = counter
-        self._looks_ahead = has_windows
         self._yet_to_step: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._all_have_stepped = False
         self._updating: set[int] = set()  # the threads that are inside an optimizer's step
@@ -102,7 +95,6 @@ class StepHooks:
             self._yet_to_step.pop(id(optimizer), None)
             self._all_have_stepped = not self._yet_to_step
             self._stop_watching_modules()
-            self._look_for_step_call()
         if threading.get_ident() in self._updating:  # one optimizer may wrap another
             return None
         # By its first parameter, so that one that is made anew for each iteration is still the same.
@@ -123,7 +115,6 @@ class StepHooks:
     def _before_module(self, module: Any) -> None:
         who = type(module), id(module)
         if who not in self._sources:
-            self._look_for_step_call()
             if len(self._sources) >= _MOST_MODULES:
                 self._sources.clear()
             # A loss or a transform has no parameters.
@@ -155,35 +146,7 @@ class StepHooks:
         if _is_profiler_step(scope):
             self._counter.end_step(layout.PROFILER_STEP, self._counter.now())
 
-    def _look_for_step_call(self) -> None:
-        """A window must not go by the optimizer in a loop that is about to call `pprof_run.step`."""
-        if self._looks_ahead and (api := sys.modules.get("pprof_run")):
-            self._looks_ahead = False
-            frame: FrameType | None = sys._getframe()
-            while frame is not None and not _calls_step(frame, api):
-                frame = frame.f_back
-            if frame is not None:
-                self._counter.awaited = layout.STEP_CALL
-
 
 def _is_profiler_step(scope: Any) -> bool:
     name = getattr(scope, "name", None)
     return isinstance(name, str) and _PROFILER_STEP.match(name) is not None
-
-
-def _calls_step(frame: FrameType, api: Any) -> bool:
-    """Itself, or through a function of its module."""
-    names = frame.f_globals
-    if not any(value is api or value is api.step for value in list(names.values())):
-        return False
-    helpers = [
-        value.__code__
-        for value in list(names.values())
-        if isinstance(value, FunctionType) and value.__globals__ is names
-    ]
-    return any(
-        (named := names.get(first.argval)) is api.step or (named is api and second.argval == "step")
-        for code in (frame.f_code, *(each for each in helpers if each.co_name in frame.f_code.co_names))
-        for first, second in itertools.pairwise(dis.get_instructions(code))
-        if first.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-    )

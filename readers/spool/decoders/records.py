@@ -22,7 +22,8 @@ class Thread(NamedTuple):
 def recorded_events(streams: Streams, process: Process) -> Trace:
     """In the order of the streams. An event that is still open ends at FOREVER."""
     tids, lane_of_stream = intern([stream.cursor.tid for stream in streams.all])
-    strings, string_ids = intern([OP_CATEGORY, SCOPE_CATEGORY, *streams.texts])
+    unnamed = "(name lost)" * any(stream.cursor.lost_chunks for stream in streams.all)
+    strings, string_ids = intern([OP_CATEGORY, SCOPE_CATEGORY, *(text or unnamed for text in streams.texts)])
     parts = [
         Events.of(
             len(stream.name),

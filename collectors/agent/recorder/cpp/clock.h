@@ -48,13 +48,13 @@ class Clock {
 
   ClockReading first() const { return first_; }
 
- private:
   static uint64_t monotonic_ns() {
     timespec now{};
     clock_gettime(CLOCK_MONOTONIC, &now);
     return static_cast<uint64_t>(now.tv_sec) * 1'000'000'000 + now.tv_nsec;
   }
 
+ private:
   // The kernel picks the TSC only when it is steady and agrees across cores.
   static bool kernel_trusts_tsc() {
     FILE* file = std::fopen("/sys/devices/system/clocksource/clocksource0/current_clocksource", "re");

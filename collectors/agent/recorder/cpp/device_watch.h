@@ -117,32 +117,55 @@ class DeviceWatch {
   PythonStacks stacks_;
 };
 
-inline std::atomic<Spool*> watched_spool{nullptr};
-inline std::atomic<DeviceSpans*> device_spans{nullptr};
-inline std::atomic<bool> watch_failed{false};
+struct Watching {
+  std::atomic<Spool*> spool{nullptr};  // a forked child's is not watched until it uses a device
+  std::atomic<DeviceSpans*> spans{nullptr};
+  std::atomic<bool> has_failed{false};
+  Method synchronize[2]{};
+};
+inline constinit Watching watching;
 
 // Not noexcept: Python ends a daemon thread that wants the GIL at exit by unwinding it.
 template <typename Task>
 void with_watch(Task task) {
   Spool* spool = writable_spool();
-  if (spool == nullptr || spool != watched_spool.load(std::memory_order_relaxed)) return;
+  if (spool == nullptr || spool != watching.spool.load(std::memory_order_relaxed)) return;
   try {
     Thread& thread = thread_of(*spool);
     if (!thread.watch) thread.watch = std::make_shared<DeviceWatch>();
     task(*thread.watch, thread);
   } catch (const std::exception&) {
-    watched_spool = nullptr;
-    watch_failed = true;
+    watching.spool = nullptr;
+    watching.has_failed = true;
   }
+}
+
+inline void begin_wait() {
+  with_watch([](DeviceWatch& watch, Thread& thread) { watch.wait_began = thread.spool->clock.ticks(); });
+}
+
+inline void end_wait(bool in_our_wrapper) {
+  with_watch([&](DeviceWatch& watch, Thread& thread) {
+    const uint64_t began = std::exchange(watch.wait_began, 0);
+    if (began != 0 && !thread.spool->is_held()) watch.note(thread, began, thread.spool->clock.ticks(), in_our_wrapper);
+  });
+}
+
+template <int kWhich>
+void* around_wait(void* self, void* arguments) {
+  begin_wait();
+  void* result = watching.synchronize[kWhich](self, arguments);
+  end_wait(false);
+  return result;
 }
 
 inline void register_watch() {
   const auto on_begin = [](const at::RecordFunction& function) -> std::unique_ptr<at::ObserverContext> {
-    with_watch([&](DeviceWatch& watch, Thread& thread) { watch.begin(thread, function, device_spans); });
+    with_watch([&](DeviceWatch& watch, Thread& thread) { watch.begin(thread, function, watching.spans); });
     return nullptr;
   };
   const auto on_end = [](const at::RecordFunction& function, at::ObserverContext*) {
-    with_watch([&](DeviceWatch& watch, Thread& thread) { watch.end(thread, function, device_spans); });
+    with_watch([&](DeviceWatch& watch, Thread& thread) { watch.end(thread, function, watching.spans); });
   };
   at::addGlobalCallback(at::RecordFunctionCallback(on_begin, on_end)
                             .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION}));
@@ -154,37 +177,35 @@ PPROF_RUN_EXPORT void pprof_run_watch_device() noexcept {
   using namespace pprof_run;
   static std::once_flag registered;
   std::call_once(registered, register_watch);
-  watched_spool = active_spool.load();
+  watching.spool = recorder.spool.load();
 }
 
 PPROF_RUN_EXPORT uint64_t pprof_run_watched_ops() noexcept {
-  const pprof_run::Spool* spool = pprof_run::active_spool;
+  const pprof_run::Spool* spool = pprof_run::recorder.spool;
   return spool != nullptr ? spool->signs_of_recording.load() : 0;
 }
 
 PPROF_RUN_EXPORT bool pprof_run_has_device_stubs() noexcept { return pprof_run::DeviceSpans::available(); }
 
-PPROF_RUN_EXPORT void pprof_run_use_device_stubs() noexcept { pprof_run::device_spans = new pprof_run::DeviceSpans; }
+PPROF_RUN_EXPORT void pprof_run_use_device_stubs() noexcept { pprof_run::watching.spans = new pprof_run::DeviceSpans; }
 
 // Returns whether the watch ran without a fault.
 PPROF_RUN_EXPORT bool pprof_run_stop_watching() {
   using namespace pprof_run;
-  if (DeviceSpans* spans = device_spans.exchange(nullptr)) {
+  if (DeviceSpans* spans = watching.spans.exchange(nullptr)) {
     with_watch([&](DeviceWatch&, Thread& thread) { spans->flush(*thread.spool); });
   }
-  watched_spool = nullptr;
-  return !watch_failed;
+  watching.spool = nullptr;
+  return !watching.has_failed;
 }
 
-PPROF_RUN_EXPORT void pprof_run_wait_begins() {
+// Takes the places where torch's generic `Stream` and `Event` keep their C functions for `synchronize`.
+PPROF_RUN_EXPORT void pprof_run_watch_waits(pprof_run::Method* stream, pprof_run::Method* event) noexcept {
   using namespace pprof_run;
-  with_watch([](DeviceWatch& watch, Thread& thread) { watch.wait_began = thread.spool->clock.ticks(); });
+  watching.synchronize[0] = std::exchange(*stream, around_wait<0>);
+  watching.synchronize[1] = std::exchange(*event, around_wait<1>);
 }
 
-PPROF_RUN_EXPORT void pprof_run_wait_ends() {
-  using namespace pprof_run;
-  with_watch([](DeviceWatch& watch, Thread& thread) {
-    const uint64_t began = std::exchange(watch.wait_began, 0);
-    if (began != 0 && !thread.spool->is_held()) watch.note(thread, began, thread.spool->clock.ticks(), true);
-  });
-}
+PPROF_RUN_EXPORT void pprof_run_wait_begins() { pprof_run::begin_wait(); }
+
+PPROF_RUN_EXPORT void pprof_run_wait_ends() { pprof_run::end_wait(true); }

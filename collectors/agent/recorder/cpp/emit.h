@@ -11,17 +11,20 @@
 namespace pprof_run {
 
 // Set before the program's first op, and never again.
-inline std::array<const torch::profiler::impl::ProfilerStubs* (*)(), 2> emitters{};
-inline bool emitting = false;
+struct Emitters {
+  std::array<const torch::profiler::impl::ProfilerStubs* (*)(), 2> stubs{};
+  bool are_on = false;
+};
+inline constinit Emitters emitters;
 
 inline void push_range(const char* name) {
-  for (const auto stubs : emitters) {
+  for (const auto stubs : emitters.stubs) {
     if (stubs != nullptr && stubs()->enabled()) stubs()->rangePush(name);
   }
 }
 
 inline void pop_range() {
-  for (const auto stubs : emitters) {
+  for (const auto stubs : emitters.stubs) {
     if (stubs != nullptr && stubs()->enabled()) stubs()->rangePop();
   }
 }
@@ -32,7 +35,7 @@ inline void pop_range() {
 PPROF_RUN_EXPORT bool pprof_run_emit(const char* name) noexcept {
   const bool is_nvtx = std::string_view(name) == "nvtx";
   const auto stubs = is_nvtx ? torch::profiler::impl::cudaStubs : torch::profiler::impl::ittStubs;
-  pprof_run::emitters[is_nvtx] = stubs;
-  pprof_run::emitting = true;
+  pprof_run::emitters.stubs[is_nvtx] = stubs;
+  pprof_run::emitters.are_on = true;
   return stubs()->enabled();
 }

@@ -18,12 +18,16 @@ struct Gate {
   alignas(64) std::atomic<uint64_t> written_bytes;
   std::atomic<uint64_t> freed_bytes;
   std::atomic<uint64_t> limit_bytes;
+  std::atomic<uint64_t> full_since_ns;
 
-  bool is_over_limit() const { return limit_bytes != 0 && written_bytes > freed_bytes + limit_bytes; }
+  bool is_over_limit(uint64_t margin) const {
+    return limit_bytes != 0 && written_bytes > freed_bytes + limit_bytes + margin;
+  }
 };
 
 static_assert(offsetof(Gate, written_bytes) == kWrittenBytesAt && offsetof(Gate, freed_bytes) == kFreedBytesAt &&
-              offsetof(Gate, limit_bytes) == kLimitBytesAt && kHeldByLauncherAt + kHeldByStepsAt == 1);
+              offsetof(Gate, limit_bytes) == kLimitBytesAt && offsetof(Gate, full_since_ns) == kFullSinceNsAt &&
+              kHeldByLauncherAt + kHeldByStepsAt == 1);
 
 constexpr uint16_t kHeldByLauncher = 0xFF << 8 * kHeldByLauncherAt, kHeldByAnyone = 0xFFFF;
 

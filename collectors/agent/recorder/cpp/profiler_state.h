@@ -4,14 +4,22 @@
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <torch/csrc/profiler/orchestration/observer.h>
 
+#include "python_api.h"
 #include "state.h"
 
 namespace pprof_run {
 
 namespace profiler = torch::profiler::impl;
 
-inline void* rpc_keys = nullptr;
-inline void (*drop_rpc_key)(void*) = nullptr;
+struct States {
+  std::shared_ptr<class State>* for_memory = nullptr;  // says "disabled", so the program cannot tell
+  std::shared_ptr<class State>* passing = nullptr;  // in place only for the length of certain calls
+  std::atomic<bool> programs_turn{false};
+  Method fast_range_methods[2]{};
+  void* rpc_keys = nullptr;
+  void (*drop_rpc_key)(void*) = nullptr;
+};
+inline constinit States states;
 
 class State final : public profiler::ProfilerStateBase {
  public:
@@ -19,7 +27,7 @@ class State final : public profiler::ProfilerStateBase {
 
   // An RPC asks this as it is sent. It has left a key for the legacy profiler, which would mute the next one.
   profiler::ActiveProfilerType profilerType() override {
-    if (rpc_keys != nullptr) drop_rpc_key(rpc_keys);
+    if (states.rpc_keys != nullptr) states.drop_rpc_key(states.rpc_keys);
     return profiler::ActiveProfilerType::NONE;
   }
 
@@ -43,11 +51,6 @@ class State final : public profiler::ProfilerStateBase {
   }
 };
 
-// Never freed: threads outlive static destructors.
-inline std::shared_ptr<State>* memory_state = nullptr;  // says "disabled", so the program cannot tell
-inline std::shared_ptr<State>* passing_state = nullptr;  // in place only for the length of certain calls
-inline std::atomic<bool> programs_turn{false};
-
 inline c10::DebugInfoBase* current_state() {
   return c10::ThreadLocalDebugInfo::get(c10::DebugInfoKind::PROFILER_STATE);
 }
@@ -55,19 +58,16 @@ inline c10::DebugInfoBase* current_state() {
 inline bool has_our_state() { return dynamic_cast<State*>(current_state()) != nullptr; }
 
 inline void listen_for_allocations() {
-  if (!programs_turn && current_state() == nullptr) {
-    c10::ThreadLocalDebugInfo::_push(c10::DebugInfoKind::PROFILER_STATE, *memory_state);
+  if (!states.programs_turn && current_state() == nullptr) {
+    c10::ThreadLocalDebugInfo::_push(c10::DebugInfoKind::PROFILER_STATE, *states.for_memory);
   }
 }
 
-using Method = void* (*)(void*, void*);
-inline Method fast_range_methods[2];
-
 template <int kWhich>
 void* with_a_state(void* self, void* arguments) {
-  if (current_state() != nullptr && !has_our_state()) return fast_range_methods[kWhich](self, arguments);
-  const c10::DebugInfoGuard guard(c10::DebugInfoKind::PROFILER_STATE, *passing_state);
-  return fast_range_methods[kWhich](self, arguments);
+  if (current_state() != nullptr && !has_our_state()) return states.fast_range_methods[kWhich](self, arguments);
+  const c10::DebugInfoGuard guard(c10::DebugInfoKind::PROFILER_STATE, *states.passing);
+  return states.fast_range_methods[kWhich](self, arguments);
 }
 
 }  // namespace pprof_run
@@ -76,22 +76,22 @@ void* with_a_state(void* self, void* arguments) {
 PPROF_RUN_EXPORT void pprof_run_wake_fast_ranges(pprof_run::Method* enter, pprof_run::Method* exit) noexcept {
   using namespace pprof_run;
   // It passes its inputs on only to a state that is enabled and asks for them.
-  const profiler::ProfilerConfig config(profiler::ProfilerState::ITT, options.shapes, options.memory);
-  passing_state = new std::shared_ptr<State>(std::make_shared<State>(config));
-  fast_range_methods[0] = std::exchange(*enter, with_a_state<0>);
-  fast_range_methods[1] = std::exchange(*exit, with_a_state<1>);
+  const profiler::ProfilerConfig config(profiler::ProfilerState::ITT, recorder.options.shapes, recorder.options.memory);
+  states.passing = new std::shared_ptr<State>(std::make_shared<State>(config));
+  states.fast_range_methods[0] = std::exchange(*enter, with_a_state<0>);
+  states.fast_range_methods[1] = std::exchange(*exit, with_a_state<1>);
 }
 
 PPROF_RUN_EXPORT void pprof_run_learn_rpc(void* keys, void (*drop_key)(void*)) noexcept {
-  pprof_run::drop_rpc_key = drop_key;
-  pprof_run::rpc_keys = keys;
+  pprof_run::states.drop_rpc_key = drop_key;
+  pprof_run::states.rpc_keys = keys;
 }
 
 // TorchScript marks its RPCs only under an enabled state. Returns what `pprof_run_leave_script` takes.
 PPROF_RUN_EXPORT void* pprof_run_enter_script() noexcept {
   using namespace pprof_run;
-  if (passing_state == nullptr || programs_turn || (current_state() != nullptr && !has_our_state())) return nullptr;
-  return new (std::nothrow) c10::DebugInfoGuard(c10::DebugInfoKind::PROFILER_STATE, *passing_state);
+  if (states.passing == nullptr || states.programs_turn || (current_state() != nullptr && !has_our_state())) return nullptr;
+  return new (std::nothrow) c10::DebugInfoGuard(c10::DebugInfoKind::PROFILER_STATE, *states.passing);
 }
 
 PPROF_RUN_EXPORT void pprof_run_leave_script(void* guard) noexcept { delete static_cast<c10::DebugInfoGuard*>(guard); }
@@ -99,7 +99,7 @@ PPROF_RUN_EXPORT void pprof_run_leave_script(void* guard) noexcept { delete stat
 PPROF_RUN_EXPORT void pprof_run_watch_memory() noexcept {
   using namespace pprof_run;
   const profiler::ProfilerConfig config(profiler::ProfilerState::Disabled, false, true);
-  memory_state = new std::shared_ptr<State>(std::make_shared<State>(config));
+  states.for_memory = new std::shared_ptr<State>(std::make_shared<State>(config));
   listen_for_allocations();
   // Any other thread gets the state with its first op.
   const auto on_begin = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
@@ -112,10 +112,10 @@ PPROF_RUN_EXPORT void pprof_run_watch_memory() noexcept {
 // torch's profiler will not start on a thread that has a state.
 PPROF_RUN_EXPORT void pprof_run_yield_state(bool yielding) noexcept {
   using namespace pprof_run;
-  programs_turn = yielding;
+  states.programs_turn = yielding;
   try {
     if (yielding && has_our_state()) c10::ThreadLocalDebugInfo::_pop(c10::DebugInfoKind::PROFILER_STATE);
-    if (!yielding && memory_state != nullptr) listen_for_allocations();
+    if (!yielding && states.for_memory != nullptr) listen_for_allocations();
   } catch (const c10::Error&) {
     c10::ThreadLocalDebugInfo::_push(c10::DebugInfoKind::PROFILER_STATE, nullptr);  // ours is not on top: hide it
   }

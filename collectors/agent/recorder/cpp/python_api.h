@@ -41,6 +41,8 @@ void Py_DecRef(void*);
 
 namespace pprof_run {
 
+using Method = void* (*)(void* self, void* arguments);
+
 // A PyMethodDef with METH_FASTCALL.
 struct FastFunction {
   const char* name;

@@ -11,9 +11,13 @@
 namespace pprof_run {
 
 using Vectorcall = void* (*)(void* function, void* const* arguments, size_t count, void* keywords);
-inline Vectorcall call_module = nullptr;
-inline void* before_module = nullptr;
-inline void* after_module = nullptr;
+
+// Python's own functions, and the agent's listeners.
+struct Hooks {
+  Vectorcall call_module = nullptr, make_scope = nullptr;
+  void *before_module = nullptr, *after_module = nullptr, *on_profiler_step = nullptr;
+};
+inline constinit Hooks hooks;
 inline thread_local bool inside_module = false;
 
 inline bool tell(void* listener, void* module) {
@@ -24,28 +28,25 @@ inline bool tell(void* listener, void* module) {
 
 inline void* around_outermost_module(void* function, void* const* arguments, size_t count, void* keywords) {
   // The count's top bit is a flag.
-  if (inside_module || count << 1 == 0) return call_module(function, arguments, count, keywords);
+  if (inside_module || count << 1 == 0) return hooks.call_module(function, arguments, count, keywords);
   void* module = arguments[0];
-  if (!tell(before_module, module)) return nullptr;
+  if (!tell(hooks.before_module, module)) return nullptr;
   inside_module = true;
-  void* result = call_module(function, arguments, count, keywords);
+  void* result = hooks.call_module(function, arguments, count, keywords);
   inside_module = false;
-  if (result == nullptr || tell(after_module, module)) return result;
+  if (result == nullptr || tell(hooks.after_module, module)) return result;
   Py_DecRef(result);
   return nullptr;
 }
 
-inline Vectorcall make_scope = nullptr;
-inline void* on_profiler_step = nullptr;
-
 inline void* before_making_scope(void* function, void* const* arguments, size_t count, void* keywords) {
-  if (on_profiler_step != nullptr && (count << 1 >> 1 > 1 || keywords != nullptr)) {
+  if (hooks.on_profiler_step != nullptr && (count << 1 >> 1 > 1 || keywords != nullptr)) {
     const char* name = PyUnicode_AsUTF8AndSize(arguments[1], nullptr);
     if (name == nullptr) PyErr_Clear();
     const bool is_step = name != nullptr && std::string_view(name).starts_with("ProfilerStep#");
-    if (is_step && !tell(std::exchange(on_profiler_step, nullptr), arguments[0])) return nullptr;
+    if (is_step && !tell(std::exchange(hooks.on_profiler_step, nullptr), arguments[0])) return nullptr;
   }
-  return make_scope(function, arguments, count, keywords);
+  return hooks.make_scope(function, arguments, count, keywords);
 }
 
 inline void* on_garbage_collection(void*, void* const* arguments, ssize_t) {
@@ -71,19 +72,19 @@ inline void* on_garbage_collection(void*, void* const* arguments, ssize_t) {
 // `slot` is where `nn.Module.__call__` keeps the C function that runs it. The caller keeps both listeners alive.
 PPROF_RUN_EXPORT void pprof_run_watch_modules(pprof_run::Vectorcall* slot, void* before, void* after) noexcept {
   using namespace pprof_run;
-  before_module = before;
-  after_module = after;
-  call_module = std::exchange(*slot, around_outermost_module);
+  hooks.before_module = before;
+  hooks.after_module = after;
+  hooks.call_module = std::exchange(*slot, around_outermost_module);
 }
 
 PPROF_RUN_EXPORT void pprof_run_stop_watching_modules(pprof_run::Vectorcall* slot) noexcept {
-  if (*slot == pprof_run::around_outermost_module) *slot = pprof_run::call_module;
+  if (*slot == pprof_run::around_outermost_module) *slot = pprof_run::hooks.call_module;
 }
 
 // `slot` is that of `record_function.__init__`. The listener hears of the first `ProfilerStep` only.
 PPROF_RUN_EXPORT void pprof_run_await_profiler_step(pprof_run::Vectorcall* slot, void* listener) noexcept {
-  pprof_run::on_profiler_step = listener;
-  pprof_run::make_scope = std::exchange(*slot, pprof_run::before_making_scope);
+  pprof_run::hooks.on_profiler_step = listener;
+  pprof_run::hooks.make_scope = std::exchange(*slot, pprof_run::before_making_scope);
 }
 
 PPROF_RUN_EXPORT void* pprof_run_collection_listener() noexcept {

@@ -29,9 +29,13 @@ struct FrameLayout {
   int32_t instruction = 0;
   int32_t first_local = 0;
 };
-inline FrameLayout frame_layout;
-inline const void* module_call_code = nullptr;  // of `nn.Module.__call__`, if modules are wanted
-inline std::atomic<bool> python_is_ending{false};
+
+struct Interpreter {
+  FrameLayout frames;
+  const void* module_call = nullptr;  // the code of `nn.Module.__call__`, if modules are wanted
+  std::atomic<bool> is_ending{false};
+};
+inline constinit Interpreter interpreter;
 
 struct PythonStack {
   const std::string* frames;  // `path:line<TAB>function` lines, innermost first
@@ -42,9 +46,9 @@ struct PythonStack {
 class PythonStacks {
  public:
   const PythonStack& own() {
-    void* thread = python_is_ending ? nullptr : PyGILState_GetThisThreadState();
+    void* thread = interpreter.is_ending ? nullptr : PyGILState_GetThisThreadState();
     if (thread == nullptr) return none_;
-    const bool recognisable = frame_layout.in_thread >= 0;
+    const bool recognisable = interpreter.frames.in_thread >= 0;
     const uint64_t key = recognisable ? fingerprint(thread) : 0;
     if (recognisable) {
       if (key == 0) return none_;
@@ -97,17 +101,17 @@ class PythonStacks {
 
   // Also finds the modules: layers of one class differ in nothing else.
   uint64_t fingerprint(const void* thread) {
-    const void* frame = read<void*>(thread, frame_layout.in_thread);
-    if (frame_layout.in_c_frame >= 0) frame = read<void*>(frame, frame_layout.in_c_frame);
+    const void* frame = read<void*>(thread, interpreter.frames.in_thread);
+    if (interpreter.frames.in_c_frame >= 0) frame = read<void*>(frame, interpreter.frames.in_c_frame);
     uint64_t hash = 0;
     modules_.clear();
-    for (; frame != nullptr; frame = read<void*>(frame, frame_layout.previous)) {
-      const void* code = read<void*>(frame, frame_layout.code);
+    for (; frame != nullptr; frame = read<void*>(frame, interpreter.frames.previous)) {
+      const void* code = read<void*>(frame, interpreter.frames.code);
       mix(hash, reinterpret_cast<uintptr_t>(code));
-      mix(hash, read<uint32_t>(frame, frame_layout.instruction));
-      if (code != module_call_code || code == nullptr) continue;
+      mix(hash, read<uint32_t>(frame, interpreter.frames.instruction));
+      if (code != interpreter.module_call || code == nullptr) continue;
       // From Python 3.14, a reference keeps flags in its lowest bits.
-      if (const uintptr_t module = read<uintptr_t>(frame, frame_layout.first_local) & ~uintptr_t{3}) {
+      if (const uintptr_t module = read<uintptr_t>(frame, interpreter.frames.first_local) & ~uintptr_t{3}) {
         modules_.push_back(reinterpret_cast<void*>(module));
         mix(hash, module);
         mix(hash, read<uintptr_t>(modules_.back(), sizeof(ssize_t)));  // its class, should the address be used again

@@ -24,9 +24,9 @@ template <bool kDetailed>
 [[gnu::flatten]] std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) {
   // Most ops are nested, and `top` is done with those before it touches the spool.
   const bool is_op = function.scope() != at::RecordScope::USER_SCOPE;
-  if (kDetailed && options.outermost_only && is_op) {
+  if (kDetailed && recorder.options.outermost_only && is_op) {
     const Thread* own = this_thread();
-    if (own != nullptr && own->inside_op->load(std::memory_order_relaxed) && own->spool == active_spool) return nullptr;
+    if (own != nullptr && own->inside_op->load(std::memory_order_relaxed) && own->spool == recorder.spool) return nullptr;
   }
   Spool* spool = open_spool();
   if (spool == nullptr) return nullptr;
@@ -36,13 +36,13 @@ template <bool kDetailed>
     if (thread.marking) return nullptr;
 
     uint64_t now = spool->clock.ticks();
-    const bool wants_stack = (is_outermost && options.stacks) || is_worth_a_stack(thread, function, now);
+    const bool wants_stack = (is_outermost && recorder.options.stacks) || is_worth_a_stack(thread, function, now);
     auto event = thread.open(function);
     if (is_outermost && !function.isAsync()) {
       event->inside_op = thread.inside_op.get();
       event->inside_op->store(true, std::memory_order_relaxed);
     }
-    if (emitting && !function.isAsync()) [[unlikely]] {
+    if (emitters.are_on && !function.isAsync()) [[unlikely]] {
       push_range(function.name());
       event->range_on = &thread;
     }
@@ -53,7 +53,7 @@ template <bool kDetailed>
     event->position = stream.begin(function, now);
     if (function.seqNr() >= 0 || function.debugHandle() != -1) attach_numbers(stream, function);
     if (stack != nullptr) attach_stack(stream, *stack);
-    if (kDetailed && options.shapes) attach_shapes(stream, function);
+    if (kDetailed && recorder.options.shapes) attach_shapes(stream, function);
     return event;
   } catch (const std::exception&) {
     spool->fail(ENOMEM);
@@ -79,21 +79,19 @@ template <bool kDetailed>
   }
 }
 
-at::CallbackHandle callback_handle = 0;
-
 void register_callback() {
   std::unordered_set<at::RecordScope> scopes;
   for (uint32_t scope = 0; scope < static_cast<uint32_t>(at::RecordScope::NUM_SCOPES); ++scope) {
-    if (options.scope_mask >> scope & 1) scopes.insert(static_cast<at::RecordScope>(scope));
+    if (recorder.options.scope_mask >> scope & 1) scopes.insert(static_cast<at::RecordScope>(scope));
   }
-  pthread_key_create(&thread_exit_key, release_thread);
-  pthread_atfork(nullptr, nullptr, [] { active_spool = nullptr; });
+  pthread_key_create(&recorder.thread_exit_key, release_thread);
+  pthread_atfork(nullptr, nullptr, [] { recorder.spool = nullptr; });
   if (scopes.empty()) return;  // torch would take that for all
-  const bool is_detailed = options.outermost_only || options.shapes || options.stacks;
-  callback_handle = at::addGlobalCallback(
+  const bool is_detailed = recorder.options.outermost_only || recorder.options.shapes || recorder.options.stacks;
+  recorder.callback = at::addGlobalCallback(
       at::RecordFunctionCallback(is_detailed ? on_begin<true> : on_begin<false>, on_end)
           .scopes(scopes)
-          .needsInputs(options.shapes));
+          .needsInputs(recorder.options.shapes));
 }
 
 }  // namespace
@@ -103,19 +101,19 @@ void register_callback() {
 PPROF_RUN_EXPORT int pprof_run_start(const char* folder, const pprof_run::Options* chosen) noexcept {
   using namespace pprof_run;
   try {
-    options = *chosen;
+    recorder.options = *chosen;
     auto spool = std::make_unique<Spool>();
     spool->folder = folder;
     int error = 0;
     spool->status = static_cast<Status*>(map_new_file(spool->folder + "/" + kStatus, sizeof(Status), error));
     if (spool->status == nullptr) return error;
     spool->gate = map_gate(spool->folder + "/../" + kGate);
-    spool->clock.start(options.origin_ns);
+    spool->clock.start(recorder.options.origin_ns);
     spool->status->first_reading = spool->clock.first();
 
     static std::once_flag registered;
     std::call_once(registered, register_callback);
-    active_spool = spool.release();
+    recorder.spool = spool.release();
     return 0;
   } catch (...) {
     return ENOMEM;
@@ -124,24 +122,23 @@ PPROF_RUN_EXPORT int pprof_run_start(const char* folder, const pprof_run::Option
 
 PPROF_RUN_EXPORT void pprof_run_set_frame_layout(const pprof_run::FrameLayout* layout,
                                                  const void* module_call) noexcept {
-  pprof_run::frame_layout = *layout;
-  pprof_run::module_call_code = module_call;
+  pprof_run::interpreter.frames = *layout;
+  pprof_run::interpreter.module_call = module_call;
 }
 
 // From here on, a thread that asked for the GIL would be ended.
-PPROF_RUN_EXPORT void pprof_run_python_is_ending() noexcept { pprof_run::python_is_ending = true; }
+PPROF_RUN_EXPORT void pprof_run_python_is_ending() noexcept { pprof_run::interpreter.is_ending = true; }
 
 // With `idle`, torch does not even call the recorder. A process with steps of its own ignores another's.
 PPROF_RUN_EXPORT void pprof_run_hold(bool held, bool idle, bool has_own_steps) noexcept {
   using namespace pprof_run;
-  Spool* spool = active_spool;
+  Spool* spool = recorder.spool;
   if (spool == nullptr) return;
   spool->held = held;
   spool->signs_of_recording += !held;
   spool->heeded = has_own_steps ? kHeldByLauncher : kHeldByAnyone;
-  static bool was_idle = false;
-  if (std::exchange(was_idle, idle) == idle || callback_handle == 0) return;
-  (idle ? at::disableCallback : at::reenableCallback)(callback_handle);
+  if (std::exchange(recorder.is_idle, idle) == idle || recorder.callback == 0) return;
+  (idle ? at::disableCallback : at::reenableCallback)(recorder.callback);
 }
 
 PPROF_RUN_EXPORT void pprof_run_name_thread(const char* name) noexcept {
@@ -151,7 +148,7 @@ PPROF_RUN_EXPORT void pprof_run_name_thread(const char* name) noexcept {
 // Shows Kineto an event called `name`, and returns our ticks from within it, to tie the two clocks together.
 PPROF_RUN_EXPORT uint64_t pprof_run_mark(const char* name) noexcept {
   using namespace pprof_run;
-  Spool* spool = active_spool;
+  Spool* spool = recorder.spool;
   if (spool == nullptr) return 0;
   try {
     Thread& thread = thread_of(*spool);

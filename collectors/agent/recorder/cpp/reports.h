@@ -32,7 +32,7 @@ inline void* close_scope(void*, void* const* arguments, ssize_t) {
 }
 
 inline void* now(void*, void* const*, ssize_t) {
-  const Spool* spool = active_spool;
+  const Spool* spool = recorder.spool;
   return PyLong_FromLongLong(spool != nullptr ? static_cast<long long>(spool->clock.ticks()) : 0);
 }
 

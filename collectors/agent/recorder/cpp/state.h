@@ -17,14 +17,19 @@ struct Options {
   uint32_t scope_mask;
   bool outermost_only, shapes, stacks, memory;
 };
-inline Options options{};
 
-// Nothing here has a destructor: other threads still run ops while the process exits.
-inline std::atomic<Spool*> active_spool{nullptr};
-inline pthread_key_t thread_exit_key;
+// Like the other objects that are one to a process, it has no destructor: threads still run ops during the exit.
+struct Recorder {
+  std::atomic<Spool*> spool{nullptr};
+  std::atomic<Thread*> main_thread{nullptr};  // never deleted
+  StackRange main_stack;  // a copy, so that other threads read no cache line that the main one writes
+  Options options{};
+  pthread_key_t thread_exit_key{};
+  at::CallbackHandle callback = 0;
+  bool is_idle = false;  // torch does not even call it
+};
+inline constinit Recorder recorder;
 inline thread_local Thread* current_thread = nullptr;
-inline std::atomic<Thread*> main_thread{nullptr};  // never deleted
-inline StackRange main_stack;  // a copy, so that other threads read no cache line that the main one writes
 
 // A server may start a thread for each request. Past this many streams, a thread goes on in that of an ended
 // one with the same pthread id, which is how Kineto would confuse them too.
@@ -35,8 +40,8 @@ inline void release_thread(void* state) {
   auto* thread = static_cast<Thread*>(state);
   Spool* spool = thread->spool;
   // State inherited through fork is left alone: its mapping is gone, and the address may be in use again.
-  if (spool != active_spool.load()) return;
-  if (Thread* expected = thread; main_thread.compare_exchange_strong(expected, nullptr)) return;
+  if (spool != recorder.spool.load()) return;
+  if (Thread* expected = thread; recorder.main_thread.compare_exchange_strong(expected, nullptr)) return;
   if (spool->streams > kMostStreams) {
     std::lock_guard lock(spool->mutex);
     if (spool->ended_threads.size() < kMostStreams && spool->ended_threads.emplace(pthread_self(), thread).second) return;
@@ -52,19 +57,19 @@ inline void release_thread(void* state) {
     spool.status->threads_sharing += !ended.empty();
   }
   current_thread->stack = StackRange::of_this_thread();
-  pthread_setspecific(thread_exit_key, current_thread);
+  pthread_setspecific(recorder.thread_exit_key, current_thread);
   if (syscall(SYS_gettid) == getpid()) {
-    main_thread = nullptr;  // the parent's, after a fork
-    main_stack = current_thread->stack;
-    main_thread = current_thread;
+    recorder.main_thread = nullptr;  // the parent's, after a fork
+    recorder.main_stack = current_thread->stack;
+    recorder.main_thread = current_thread;
   }
   return *current_thread;
 }
 
 // The main thread is known by its stack, which costs less than a library's thread-local variable.
 inline Thread* this_thread() {
-  Thread* thread = main_thread.load(std::memory_order_acquire);
-  return thread != nullptr && main_stack.holds(__builtin_frame_address(0)) ? thread : current_thread;
+  Thread* thread = recorder.main_thread.load(std::memory_order_acquire);
+  return thread != nullptr && recorder.main_stack.holds(__builtin_frame_address(0)) ? thread : current_thread;
 }
 
 inline Thread& thread_of(Spool& spool) {
@@ -73,7 +78,7 @@ inline Thread& thread_of(Spool& spool) {
 }
 
 inline Spool* writable_spool() {
-  Spool* spool = active_spool.load(std::memory_order_acquire);
+  Spool* spool = recorder.spool.load(std::memory_order_acquire);
   return spool != nullptr && !spool->failed.load(std::memory_order_relaxed) ? spool : nullptr;
 }
 

@@ -42,6 +42,15 @@ struct Spool {
     return held.load(relaxed) || (gate->held.load(relaxed) & heeded.load(relaxed)) != 0;
   }
 
+  // pprof-run holds the recording well before this, unless it is stopped or gone. It releases it, too.
+  void heed_the_limit() {
+    constexpr uint64_t kMargin = 32 << 20;  // for the steps and the ends of events, which are written even so
+    if (gate->is_over_limit(0) && !(gate->held.fetch_or(kHeldByLauncher) & kHeldByLauncher)) {
+      gate->full_since_ns = Clock::monotonic_ns();
+    }
+    if (gate->is_over_limit(kMargin)) fail(kOverLimit);
+  }
+
   void fail(int error) {
     if (!failed.exchange(true)) status->error = error;
   }
@@ -156,7 +165,7 @@ class Stream {
 
   [[gnu::noinline]] bool open_chunk() {
     unmap();
-    if (spool_.gate->is_over_limit()) spool_.fail(kOverLimit);
+    spool_.heed_the_limit();
     if (spool_.failed) return false;
     // Small at first, as a program may start thousands of short threads.
     chunk_bytes_ = std::clamp<size_t>(chunk_bytes_ * 4, kFirstChunkBytes, kLargestChunkBytes);

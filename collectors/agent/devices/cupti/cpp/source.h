@@ -26,7 +26,7 @@ class Source {
 
   Client* attach() {
     std::lock_guard lock(mutex_);
-    Spool* spool = active_spool;
+    Spool* spool = recorder.spool;
     if (client_ == nullptr && refusal.empty() && spool != nullptr) {
       Client* made = client_ = new Client(api_, *spool);
       refusal = made->attach(lend, take_back);
@@ -51,7 +51,7 @@ class Source {
     try {
       if (Client* client = instance->client_; client->pid == getpid()) client->take_back(context, stream, bytes, used);
     } catch (const std::exception&) {
-      if (Spool* spool = active_spool) spool->fail(ENOMEM);
+      if (Spool* spool = recorder.spool) spool->fail(ENOMEM);
     }
   }
 
