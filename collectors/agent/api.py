@@ -62,7 +62,7 @@ def _in_scope(_function: Any, _scope: Any, _settings: tuple[str, int]) -> Any:
     """A wrapper of the same sort as `_function`, which uses no global name."""
     import inspect  # slow to import, and only decorators need it
 
-    _over, _anything = StopAsyncIteration, BaseException
+    _sys, _over, _anything = sys, StopAsyncIteration, BaseException
 
     def plain(*arguments: object, **keywords: object) -> object:
         with _scope(*_settings):
@@ -79,7 +79,11 @@ def _in_scope(_function: Any, _scope: Any, _settings: tuple[str, int]) -> Any:
     async def stream(*arguments: object, **keywords: object) -> Any:
         with _scope(*_settings):
             inner = _function(*arguments, **keywords)
+            # At its end the event loop closes this wrapper, and must not close `inner` at the same time.
+            loops_hooks = _sys.get_asyncgen_hooks()
+            _sys.set_asyncgen_hooks(None, lambda _: None)
             advance = inner.asend(None)
+            _sys.set_asyncgen_hooks(*loops_hooks)
             while True:
                 try:
                     item = await advance

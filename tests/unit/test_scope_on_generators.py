@@ -28,14 +28,15 @@ async def send_throw_and_close(function):
     await anext(failing)
     with pytest.raises(ZeroDivisionError):
         await failing.athrow(ZeroDivisionError())
-    return answers, seen
+    await anext(left_open := function(seen))
+    return answers, seen, left_open
 
 
-def test_values_and_exceptions_reach_it(monkeypatch):
+def test_values_and_exceptions_reach_it(monkeypatch, caplog):
     scopes = []
     reports = types.SimpleNamespace(open_scope=lambda name, _: name, close_scope=scopes.append)
     monkeypatch.setattr(api, "_agent", types.SimpleNamespace(reports=reports))
-    expected = [0, 1, 2], ["a", "KeyError('b')", "closed", "closed"]
-    assert asyncio.run(send_throw_and_close(echo)) == expected
-    assert asyncio.run(send_throw_and_close(api.scope("echo")(echo))) == expected
-    assert scopes == ["echo", "echo"]
+    expected = [0, 1, 2], ["a", "KeyError('b')", "closed", "closed", "closed"]
+    assert asyncio.run(send_throw_and_close(echo))[:2] == expected
+    assert asyncio.run(send_throw_and_close(api.scope("echo")(echo)))[:2] == expected
+    assert (scopes, caplog.records) == (["echo"] * 3, [])
