@@ -47,7 +47,7 @@ if __name__ == "__main__" and sys.argv[1:]:
     in_the_target()
 elif __name__ == "__main__":
     sys.path.insert(0, str(HERE.parent / "tests"))
-    from support.simulator import simulator_environment
+    from support.builds import simulator_environment
 
     with tempfile.TemporaryDirectory() as scratch:
         command = [*PPROF_RUN, "--scopes=user", "-o", os.devnull, __file__, "target"]

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from support import made_up
+from support.builds import BUILDS, simulator_environment
 from support.commands import Shell
-from support.simulator import BUILDS, simulator_environment
 
 os.environ["PPROF_RUN_CACHE_DIR"] = str(BUILDS)
 os.environ["OMP_WAIT_POLICY"] = "passive"  # the other tests need the cores that idle threads would spin on

@@ -1,4 +1,3 @@
-import huggingface_hub
 import pytest
 
 from support.commands import complete_events
@@ -7,6 +6,8 @@ from support.shared import load_in_perfetto, shared
 
 @pytest.mark.slow
 def test_fine_tuning_gpt2(shell):
+    import huggingface_hub
+
     source = shared("workloads/finetune_gpt2.py").read_text()
     try:
         huggingface_hub.snapshot_download(

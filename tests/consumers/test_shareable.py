@@ -40,7 +40,7 @@ def ranks(trace_of):
 
 
 def export(shell, name, *traces):
-    done = shell.run("pprof-summary", f"--export={name}", *traces)
+    done = shell.run_warm("pprof-summary", f"--export={name}", *traces)
     assert done.returncode == 0, done.stderr
 
 

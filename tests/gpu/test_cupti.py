@@ -75,7 +75,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def bare(run):
-    done = Shell(run.folder).run("python", "program.py", "bare.json")
+    done = Shell(run.folder).run_warm("python", "program.py", "bare.json")
     assert done.returncode == 0, done.stderr
     return done
 

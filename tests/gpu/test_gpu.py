@@ -25,7 +25,7 @@ TRAINING = """
 def test_kernels_and_copies_are_joined_to_forward_and_backward_ops(shell):
     run = shell.profile(TRAINING)
     ops = run.rows("ops")
-    assert IS_STAND_IN or run.stdout == shell.run("python", "program.py").stdout
+    assert IS_STAND_IN or run.stdout == shell.run_warm("python", "program.py").stdout
     assert [text for text in run.summary["notices"] if "The profiler spent" not in text] == []
     for name in ("aten::addmm", "aten::tanh", "aten::tanh_backward", "aten::mm", "aten::copy_"):
         assert ops[name]["device_self_ns"] > 0, name

@@ -37,7 +37,7 @@ ONE_OP = "import torch; torch.empty(1)"
 def test_a_wrong_call_gets_one_message_before_the_program_starts(shell, arguments, status, words):
     shell.write("job.py", LEAVES_A_MARK)
     shell.write("trace.json", "precious")
-    assert_one_message(shell.run("pprof-run", *arguments), status, *words)
+    assert_one_message(shell.run_warm("pprof-run", *arguments), status, *words)
     assert sorted(path.name for path in shell.folder.rglob("*")) == ["job.py", "tmp", "trace.json"]
     assert (shell.folder / "trace.json").read_text() == "precious"
     assert (shell.folder / "job.py").read_text() == LEAVES_A_MARK
@@ -55,7 +55,7 @@ def test_a_wrong_call_gets_one_message_before_the_program_starts(shell, argument
 )
 def test_a_run_with_nothing_recorded_says_why_and_overwrites_nothing(shell, command, status, words):
     shell.write("trace.json", "precious")
-    assert_one_message(shell.run("pprof-run", *command), status, words)
+    assert_one_message(shell.run_warm("pprof-run", *command), status, words)
     assert (shell.folder / "trace.json").read_text() == "precious"
     assert not shell.spools()
 
@@ -65,7 +65,7 @@ def test_the_default_run_and_its_summary_again(shell):
     shell.write("trace.json", "earlier")
     done = shell.run("pprof-run", "job.py")
     assert (done.returncode, done.stdout) == (0, "")
-    table = shell.run("pprof-summary", "trace.json").stdout
+    table = shell.run_warm("pprof-summary", "trace.json").stdout
     assert "aten::empty" in table
     assert table in done.stderr
     assert (shell.folder / "trace.json.old").read_text() == "earlier"
@@ -88,7 +88,7 @@ def test_exports_follow_the_traces_name_and_quiet_keeps_only_notices(shell):
     exports = [f"--export={name}" for name in ("csv", "json", "table", "chrome")]
     flags = ["-q", "--activities=cpu,mtia", "-o", "{host}-{rank}-{other}.json.gz", *exports]
     assert_one_message(
-        shell.run("pprof-run", *flags, "job.py", env={"RANK": "3"}), 0, "mtia activity was not collected"
+        shell.run_warm("pprof-run", *flags, "job.py", env={"RANK": "3"}), 0, "mtia activity was not collected"
     )
     stem = shell.folder / f"{os.uname().nodename}-3-{{other}}"
     assert load_json(stem.with_name(f"{stem.name}.json.gz"))["distributedInfo"] == {"rank": 3}
@@ -101,7 +101,7 @@ def test_exports_follow_the_traces_name_and_quiet_keeps_only_notices(shell):
 def test_a_failed_export_keeps_the_recording(shell, programs_status):
     (shell.folder / "out").mkdir()
     shell.write("job.py", f"{ONE_OP}; import os; os.rmdir('out'); raise SystemExit({programs_status})")
-    done = shell.run("pprof-run", "-o", "out/trace.json", "job.py")
+    done = shell.run_warm("pprof-run", "-o", "out/trace.json", "job.py")
     assert done.returncode == (programs_status or 1)
     (spool,) = shell.spools()
     assert "cannot write out/trace.json" in done.stderr
@@ -124,7 +124,7 @@ def test_a_failed_export_keeps_the_recording(shell, programs_status):
 def test_pprof_summary_refuses_clearly(shell, trace_of, arguments, status, words):
     shell.write("job.py", ONE_OP)
     trace_of(made_up.op("a", 0, 1))
-    assert_one_message(shell.run("pprof-summary", *arguments), status, *words)
+    assert_one_message(shell.run_warm("pprof-summary", *arguments), status, *words)
 
 
 def test_pprof_summary_ends_quietly_when_its_reader_does(shell, trace_of):
@@ -136,7 +136,7 @@ def test_pprof_summary_ends_quietly_when_its_reader_does(shell, trace_of):
 
 def test_notices_go_to_standard_error_when_there_is_no_table(shell, trace_of):
     trace_of(made_up.op("a", 0, 1), made_up.op("b", 5, 4))
-    done = shell.run("pprof-summary", "--format=csv", "trace.json")
+    done = shell.run_warm("pprof-summary", "--format=csv", "trace.json")
     assert_one_message(done, 0, "negative duration")
     assert len(done.stdout.splitlines()) == 2
 
@@ -184,7 +184,7 @@ def test_a_file_that_is_written_again_keeps_its_mode_and_owner(shell, trace_of, 
         os.chown(path, 1234, 5678)
     os.utime(path, (0, 0))
     before = path.stat()
-    assert shell.run("pprof-summary", "trace.json", "--export=chrome=copy.json.gz").returncode == 0
+    assert shell.run_warm("pprof-summary", "trace.json", "--export=chrome=copy.json.gz").returncode == 0
     for after in (path.stat(), path.with_suffix(".gz.old").stat()):
         assert (stat.S_IMODE(after.st_mode), after.st_uid, after.st_gid) == (
             mode,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.simulator import BUILDS
+from support.builds import BUILDS
 
 PROGRAM = """
     import sys, torch, pprof_run
@@ -46,7 +46,7 @@ def without_times(log):
 
 def test_the_same_graphs_breaks_and_recompiles_with_any_flags(shell):
     shell.write("program.py", PROGRAM)
-    plain = shell.run("python", "program.py", "aot_eager")
+    plain = shell.run_warm("python", "program.py", "aot_eager")
     assert "recompile_limit" in plain.stderr
     for flags in ([], ["--shapes", "--stacks", "--memory"], ["--collector=kineto"]):
         run = shell.profile(PROGRAM, "-q", *flags, arguments=["aot_eager"])
@@ -56,7 +56,7 @@ def test_the_same_graphs_breaks_and_recompiles_with_any_flags(shell):
         assert 0 < compilation["recompiles"] < compilation["compiles"]
         assert run.calls()["fast"] == 1
         assert run.calls()["Pregraph bytecode"] >= 3  # guarded by `_is_profiler_enabled`
-    assert "Ops outside compilation" in shell.run("pprof-summary", "trace.json").stdout
+    assert "Ops outside compilation" in shell.run_warm("pprof-summary", "trace.json").stdout
 
 
 @pytest.mark.slow

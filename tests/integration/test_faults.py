@@ -1,41 +1,48 @@
 """Without a compiler, a cache or a spool, the program still runs, and the user is told."""
 
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support import builds
 from support.commands import BIN, ROOT, Shell, assert_one_message
 
 PROGRAM = "import torch; print(torch.ones(1).neg().item()); raise SystemExit(3)"
 
 
-# It compiles each source once, and copies the result when it is asked again.
-STRICT_COMPILER = r"""#!/bin/sh
+# Stands in for g++ with what g++ made before.
+COPYING_COMPILER = r"""#!/bin/sh
 echo "$@" >> {folder}/builds
 for output; do :; done
-made="{folder}/made-$(basename "$output")"
-if [ -e "$made" ]; then cp "$made" "$output"; else g++ "$@" -Werror && cp "$output" "$made"; fi
+case "$*" in *shim.cpp*) cp {shim} "$output" ;; *) cp {recorder} "$output" ;; esac
 """
 
 
-def test_racing_runs_build_once_without_a_warning_and_only_damage_builds_again(tmp_path):
-    compiler = Shell(tmp_path).write("cxx", STRICT_COMPILER.format(folder=tmp_path))
-    compiler.chmod(0o755)
+def test_the_recorder_builds_without_a_warning():
+    assert builds.recorder().with_suffix(".log").read_text() == ""
 
-    def run(name):
+
+def test_racing_runs_build_once_and_only_damage_builds_again(tmp_path):
+    made = {"recorder": builds.recorder(), "shim": builds.recorder().with_suffix(".shim")}
+    Shell(tmp_path).write("bin/g++", COPYING_COMPILER.format(folder=tmp_path, **made)).chmod(0o755)
+    environment = {"CXX": "", "PATH": f"{tmp_path}/bin:{BIN}:{os.environ['PATH']}"}
+
+    def run(name, collector="auto"):
         (tmp_path / name).mkdir()
-        shell = Shell(tmp_path / name, CXX=str(compiler), PPROF_RUN_CACHE_DIR=str(tmp_path / "cache"))
-        return shell.profile(PROGRAM, status=3).summary["collector"]
+        shell = Shell(tmp_path / name, PPROF_RUN_CACHE_DIR=str(tmp_path / "cache"), **environment)
+        return shell.profile(PROGRAM, f"--collector={collector}", status=3).summary["collector"]
 
     with ThreadPoolExecutor() as pool:
-        assert [*pool.map(run, "ab"), run("c")] == ["native"] * 3
+        assert [*pool.map(run, "ab", ["native"] * 2), run("c")] == ["native"] * 3
     recorder, shim = (tmp_path / "builds").read_text().splitlines()
     assert "-Wall -Wextra" in recorder and "shim.cpp" in shim
 
     (library,) = (tmp_path / "cache").glob("*.so")
     library.write_bytes(library.read_bytes()[:8000])
     assert run("after_damage") == "native"
+    assert len((tmp_path / "builds").read_text().splitlines()) == 4
 
 
 @pytest.mark.parametrize(
@@ -90,7 +97,7 @@ def test_a_spool_that_vanishes_does_not_end_the_program(shell):
         raise SystemExit(3)
     """
     shell.write("job.py", source)
-    done = shell.run("pprof-run", "job.py")
+    done = shell.run_warm("pprof-run", "job.py")
     assert_one_message(done, 3, "spool")
     assert done.stdout == "finished\n"
 

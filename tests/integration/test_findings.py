@@ -11,7 +11,8 @@ from support.commands import ROOT
 from support.made_up import call, copy, event, kernel, launch, op, scope
 from support.shared import shared
 
-FAULTS = ROOT / "examples" / "faults.py"
+# With all of torch to look through, as in a new process.
+FAULTS = (ROOT / "examples" / "faults.py").read_text().replace("import gc", "import gc; gc.unfreeze()")
 STEP_US = 10_000
 
 
@@ -33,14 +34,14 @@ def rules(summary):
 )
 def test_a_fault_and_its_twin(shell, fault, code):
     flags = ["--memory"] * (fault == "memory-growth")
-    faulty = shell.profile(FAULTS.read_text(), *flags, arguments=[fault])
+    faulty = shell.profile(FAULTS, *flags, arguments=[fault], fresh=False)
     (finding,) = (each for each in faulty.summary["findings"] if each["rule"] == fault)
     path, _, line = finding["where"].rpartition(":")
-    assert path == str(shell.folder / "program.py") and code in FAULTS.read_text().splitlines()[int(line) - 1]
+    assert path == str(shell.folder / "program.py") and code in FAULTS.splitlines()[int(line) - 1]
     assert finding["message"] and finding["advice"] and (finding["cost_ns"] > 0) == (fault != "memory-growth")
     assert faulty.stderr.index(fault) < faulty.stderr.index("Program ")
     assert shell.summarize("trace.json")["findings"] == faulty.summary["findings"]
-    assert fault not in rules(shell.profile(FAULTS.read_text(), *flags, arguments=[fault, "mended"]).summary)
+    assert fault not in rules(shell.profile(FAULTS, *flags, arguments=[fault, "mended"], fresh=False).summary)
 
 
 def test_a_hidden_sync_and_its_twin_on_the_simulated_device(sim_shell):

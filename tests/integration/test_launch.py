@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from support.commands import BIN
+from support.commands import BIN, Shell
 
 LOOKS_AROUND = """
     import os, signal, sys
@@ -28,11 +28,10 @@ LOOKS_AROUND = """
 
 @pytest.fixture(scope="module")
 def scripted_model(tmp_path_factory):
-    import torch
-
-    path = tmp_path_factory.mktemp("model") / "model.pt"
-    torch.jit.script(torch.nn.Linear(2, 2)).save(path)
-    return path
+    shell = Shell(tmp_path_factory.mktemp("model"))
+    shell.write("save.py", "import torch; torch.jit.script(torch.nn.Linear(2, 2)).save('model.pt')")
+    shell.run_warm("python", "save.py").check_returncode()
+    return shell.folder / "model.pt"
 
 
 @pytest.mark.parametrize(
@@ -131,7 +130,7 @@ def test_names_that_are_not_text_cost_nothing(shell):
     name = os.fsdecode(b"b\xff.py")
     shell.write(name, 'import torch\nwith torch.profiler.record_function(b"a\\xff"): pass')
     for collector in ("native", "kineto"):
-        done = shell.run("pprof-run", "-q", f"--collector={collector}", '--spool-dir=s"q', name, name)
+        done = shell.run_warm("pprof-run", "-q", f"--collector={collector}", '--spool-dir=s"q', name, name)
         assert done.returncode == 0, done.stderr
         summary = shell.summarize("trace.json")
         assert (summary["run"]["command"][-1], summary["scopes"][0]["name"]) == ("b\\xff.py", "a\\xff")

@@ -66,7 +66,7 @@ def test_totals_are_exact_and_the_slow_step_is_kept(shell):
     assert {"process tree: CPU", "process tree: resident memory", "process tree: disk reads"} <= tracks
 
     assert shell.summarize("trace.json") == summary
-    assert shell.run("pprof-summary", "trace.json").stdout.strip() in run.stderr
+    assert shell.run_warm("pprof-summary", "trace.json").stdout.strip() in run.stderr
     assert "the timeline keeps steps 0-" in run.notices
     part = shell.summarize("trace.json", "--steps=10000:20001")
     assert "as the timeline lacks the others" in "".join(part["notices"])

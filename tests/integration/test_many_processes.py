@@ -157,7 +157,7 @@ def test_files_reduced_apart_give_what_they_give_together(shell):
     assert summary == shell.summarize(folder, "--jobs=1") == made_up.summary_of(folder)
     assert [row["rank"] for row in summary["ranks"] if row["straggler"]] == [2]
     assert summary["ranks"][0]["collective_per_step_ns"] == 8_000_000
-    assert shell.run("pprof-summary", folder, "--export=chrome=merged.json").returncode == 0
+    assert shell.run_warm("pprof-summary", folder, "--export=chrome=merged.json").returncode == 0
     assert shell.summarize("merged.json")["ops"] == summary["ops"]
 
 
@@ -185,7 +185,7 @@ def test_a_dask_cluster_gives_the_same(shell):
         n_workers=1, host="127.0.0.1", dashboard_address=None, protocol="tcp"
     ) as cluster:
         assert shell.summarize(folder, "--scheduler", cluster.scheduler_address) == shell.summarize(folder)
-    assert_one_message(shell.run("pprof-summary", folder, "--scheduler=nonsense://x"), 1, "Dask cluster")
+    assert_one_message(shell.run_warm("pprof-summary", folder, "--scheduler=nonsense://x"), 1, "Dask cluster")
 
 
 TRAINERS = """

@@ -43,7 +43,7 @@ def test_the_peak_is_split_exactly(run):
 
 def test_the_peak_equals_torch_profilers(run):
     shell = Shell(run.folder)
-    shell.run("python", "program.py", "profile", check=True)
+    shell.run_warm("python", "program.py", "profile").check_returncode()
     assert shell.summarize("own.json")["memory"][0]["peak_bytes"] == run.summary["memory"][0]["peak_bytes"]
 
 

@@ -30,13 +30,13 @@ TRAINING = """
 def torchs_own(tmp_path_factory):
     shell = Shell(tmp_path_factory.mktemp("torch"))
     shell.write("job.py", TRAINING)
-    return shell.run("python", "job.py", "own.json").stdout, shell.folder / "own.json"
+    return shell.run_warm("python", "job.py", "own.json").stdout, shell.folder / "own.json"
 
 
 @both_collectors
 def test_calls_per_op_equal_torch_profilers(shell, torchs_own, collector):
     output, own = torchs_own
-    run = shell.profile(TRAINING, f"--collector={collector}")
+    run = shell.profile(TRAINING, f"--collector={collector}", fresh=collector == "native")
     assert run.stdout == output
     assert run.calls("ops") == calls_in(own, "cpu_op") == calls_in(run.trace, "cpu_op")
     assert run.calls("scopes") == calls_in(own, "user_annotation")

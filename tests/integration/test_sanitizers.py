@@ -6,19 +6,18 @@ import pytest
 
 from support.commands import BIN
 
-FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=vptr -O1"
+FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=vptr -O0"
 PROGRAM = """
     import gc, os, re, threading, sim, torch, pprof_run
     sim.init()
     (library,) = {line.split()[-1] for line in open("/proc/self/maps") if re.search(r"recorder-.*so$", line)}
     print(b"__asan_report" in open(library, "rb").read())
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
-    optimizer = torch.optim.SGD(model.parameters())
     def train(steps):
         for at in range(steps):
             with pprof_run.scope(f"name {at} " * 400), torch.profiler.record_function(f"ProfilerStep#{at}"):
                 model(torch.ones(4)).sum().backward()
-                optimizer.step()
+                pprof_run.step()
     crossing = torch.profiler.record_function("ends on another thread")
     for at in range(300):
         thread = threading.Thread(target=crossing.__enter__ if at == 7 else torch.ones(1).cos)
@@ -47,15 +46,12 @@ def test_no_report(sim_shell):
         "LD_PRELOAD": f"{runtime('libasan.so')} {runtime('libstdc++.so')}",
         "ASAN_OPTIONS": "detect_leaks=0",
     }
-    compiler = sim_shell.write("sanitizing-g++", f'#!/bin/sh\nLD_PRELOAD= exec g++ "$@" {FLAGS}\n')
-    compiler.chmod(0o755)
     # The shim has no libraries, and takes the sanitizers' from the process.
     environment = {
         **sanitized,
         "LD_PRELOAD": f"{sanitized['LD_PRELOAD']} {runtime('libubsan.so')}",
-        "CXX": str(compiler),
+        "CXX": f"""sh -c 'LD_PRELOAD= exec g++ "$@" {FLAGS}' g++""",
     }
-    environment["PPROF_RUN_CACHE_DIR"] = str(sim_shell.folder / "cache")
     run = sim_shell.profile(PROGRAM, "--shapes", "--memory", f"--python={BIN / 'python'}", env=environment)
     assert (run.stdout, run.summary["collector"]) == ("True\n", "native"), run.stderr
     assert "Sanitizer" not in run.stderr and "runtime error" not in run.stderr

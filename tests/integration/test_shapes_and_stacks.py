@@ -45,7 +45,7 @@ KEYS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
 def run(tmp_path_factory):
     shell = Shell(tmp_path_factory.mktemp("detail"))
     run = shell.profile(PROGRAM, "--shapes", "--stacks")
-    shell.run("python", "program.py", "profile", check=True)
+    shell.run_warm("python", "program.py", "profile").check_returncode()
     return run
 
 
@@ -83,7 +83,7 @@ def test_forward_and_backward_are_linked_as_torch_profiler_links_them(run):
 
 
 def test_flops_equal_the_flop_counters(run):
-    expected = json.loads(Shell(run.folder).run("python", "program.py", "count").stdout.splitlines()[-1])
+    expected = json.loads(Shell(run.folder).run_warm("python", "program.py", "count").stdout.splitlines()[-1])
     found = Counter()
     for row in run.summary["shapes"]:
         if row["flops"]:

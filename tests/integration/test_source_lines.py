@@ -88,7 +88,7 @@ def test_a_hidden_sync_is_explained(run):
 def test_the_lines_are_in_the_trace_and_the_table(run):
     shell = Shell(run.folder)
     assert shell.summarize("trace.json") == run.summary
-    table = shell.run("pprof-summary", "trace.json", "--top=20").stdout
+    table = shell.run_warm("pprof-summary", "trace.json", "--top=20").stdout
     assert any(
         line.startswith("program.py:14  x[x > 0] = 0") and "1 a step" in line for line in table.splitlines()
     )
@@ -152,7 +152,7 @@ def test_torch_compile_treats_the_wrapped_synchronise_calls_as_before(sim_shell)
         waits = torch.accelerator.synchronize, torch.accelerator.empty_cache, torch.cuda.Event.synchronize
         print([trace_rules.lookup(wait) for wait in waits])
     """
-    assert sim_shell.profile(source).stdout == sim_shell.run("python", "program.py").stdout != ""
+    assert sim_shell.profile(source).stdout == sim_shell.run_warm("python", "program.py").stdout != ""
 
 
 def test_threads_that_come_and_go_keep_their_lines_and_work(sim_shell):

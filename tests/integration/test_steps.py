@@ -10,7 +10,7 @@ from support.commands import assert_one_message, calls_in
 
 # Each process is a program of its own, and they share one import of torch.
 LOOPS = """
-    import os, torch, torch._dynamo, pprof_run
+    import os, torch, pprof_run
     from torch import nn, optim
     x = torch.ones(2, 4)
     def loss(model):
@@ -114,7 +114,7 @@ def test_a_compiled_optimizer_has_steps_and_the_same_graphs(shell):
         print(dict(torch._dynamo.utils.counters["stats"]), model.weight.sum().isfinite())
     """
     run = shell.profile(source, "--scopes=function")
-    assert run.stdout == shell.run("python", "program.py").stdout
+    assert run.stdout == shell.run_warm("python", "program.py").stdout
     assert run.summary["steps"]["count"] == 8
     phases = [row["phase"] for row in shell.summarize("trace.json", "--by=step")["rows"]]
     assert (phases[0], phases[5], phases[6]) == ("warm-up", "compile", "steady")
@@ -203,4 +203,4 @@ def test_sigusr2_toggles_every_process(shell):
     ],
 )
 def test_a_window_that_makes_no_sense_is_refused(shell, flags, words):
-    assert_one_message(shell.run("pprof-run", *flags, "true"), 2, words)
+    assert_one_message(shell.run_warm("pprof-run", *flags, "true"), 2, words)

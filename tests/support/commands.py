@@ -1,5 +1,6 @@
 """Runs the two commands as a user would, in a scratch folder."""
 
+import functools
 import gzip
 import json
 import os
@@ -10,8 +11,11 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from support import builds, gpu, warm
+
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).resolve().parents[2]
+_server = functools.cache(warm.Server)
 
 
 @dataclass
@@ -55,7 +59,9 @@ class Shell:
         path.write_text(textwrap.dedent(source))
         return path
 
-    def _options(self, env):
+    def _options(self, command, env):
+        if Path(command[0]).name == "pprof-run":
+            builds.recorder()
         spools = self.folder / "tmp"
         spools.mkdir(exist_ok=True)
         path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
@@ -63,23 +69,41 @@ class Shell:
         return {"cwd": self.folder, "env": environment, "encoding": "utf-8"}
 
     def run(self, *command, env=None, **options):
-        options = {"capture_output": True, "timeout": 600, **self._options(env), **options}
+        options = {"capture_output": True, "timeout": 600, **self._options(command, env), **options}
         return subprocess.run(list(map(str, command)), **options)
 
+    def run_warm(self, *command, env=None):
+        """One of our commands or `python SCRIPT`, several times faster. `warm` says what differs."""
+        is_program = command[0] == "python" or any(str(word).endswith(".py") for word in command)
+        environment = {name: str(value) for name, value in self._options(command, env)["env"].items()}
+        done = None
+        if not is_program or not gpu.is_real():
+            server = _server(warm.TORCH if is_program else warm.COMMANDS)
+            done = server.run(list(map(str, command)), self.folder, environment, timeout=600)
+        return done or self.run(*command, env=env)
+
     def start(self, *command, env=None, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **self._options(env), **options}
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            **self._options(command, env),
+            **options,
+        }
         return subprocess.Popen(list(map(str, command)), **options)
 
-    def profile(self, source, *flags, arguments=(), status=0, env=None):
+    def profile(self, source, *flags, arguments=(), status=0, env=None, fresh=None):
+        """`fresh` takes new processes. That is the default where the compiler must load after the agent."""
         self.write("program.py", source)
-        done = self.run(
+        if fresh is None:
+            fresh = "torch.compile" in source or "_dynamo" in source
+        done = (self.run if fresh else self.run_warm)(
             BIN / "pprof-run", "--export=json=summary.json", *flags, "program.py", *arguments, env=env
         )
         assert done.returncode == status, done.stderr
         return Profile(done.returncode, done.stdout, done.stderr, self.folder)
 
     def summarize(self, *arguments):
-        done = self.run("pprof-summary", "--format=json", *arguments)
+        done = self.run_warm("pprof-summary", "--format=json", *arguments)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 

@@ -21,3 +21,7 @@ def platform():
         return None
     probe = "import torch; print(torch.cuda.is_available() and ('rocm' if torch.version.hip else 'cuda'))"
     return subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout.strip()
+
+
+def is_real():
+    return not IS_STAND_IN and platform() in ("cuda", "rocm")

@@ -158,7 +158,7 @@ def test_real_files_from_both_of_torchs_profilers(shell):
                 torch.ones(1).clamp(max=float("inf"))
             profiler.export_chrome_trace(name + ".json")
     """
-    assert shell.run("python", shell.write("both.py", source)).returncode == 0
+    assert shell.run_warm("python", shell.write("both.py", source)).returncode == 0
     for name in ("new", "old"):
         summary = shell.summarize(f"{name}.json")
         (scope_row,) = summary["scopes"]

@@ -26,7 +26,7 @@ def training(steps, mm_us=4000, sleep_us=0, extra=None, seed=0):
 def diff(shell, trace_of):
     def run(before, after, *flags):
         files = trace_of(*before, name="before.json"), trace_of(*after, name="after.json")
-        return shell.run("pprof-diff", *flags, *files)
+        return shell.run_warm("pprof-diff", *flags, *files)
 
     return run
 
@@ -85,5 +85,5 @@ def test_with_no_steps_the_totals_are_compared(diff):
 
 
 def test_wrong_calls(shell, diff):
-    assert_one_message(shell.run("pprof-diff", "absent.json", "absent.json"), 1, "absent.json")
+    assert_one_message(shell.run_warm("pprof-diff", "absent.json", "absent.json"), 1, "absent.json")
     assert diff([], [], "--fail-above=nan").returncode == 2

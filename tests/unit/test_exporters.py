@@ -165,13 +165,13 @@ def plug_ins(shell):
 def test_a_plug_in_serves_both_commands_and_its_faults_cost_nothing(shell, plug_ins):
     shell.profile("import torch; torch.empty(1)", "--export=names")
     assert (shell.folder / "trace.names").read_text() == "aten::empty"
-    assert shell.run("pprof-summary", "trace.json", "--export=names=-").stdout == "aten::empty"
+    assert shell.run_warm("pprof-summary", "trace.json", "--export=names=-").stdout == "aten::empty"
 
-    done = shell.run("pprof-summary", "trace.json", "--export=broken", "--export=csv")
+    done = shell.run_warm("pprof-summary", "trace.json", "--export=broken", "--export=csv")
     assert done.returncode == 1
     assert "the broken exporter failed (ValueError: no ink)" in done.stderr
     assert (shell.folder / "trace.names").read_text() == "aten::empty"
     assert (shell.folder / "trace.csv").exists()
 
-    assert_one_message(shell.run("pprof-summary", "trace.json", "--export=shapeless"), 2, "`extension`")
-    assert_one_message(shell.run("pprof-summary", "trace.json", "--export=nope"), 2, "csv", "names")
+    assert_one_message(shell.run_warm("pprof-summary", "trace.json", "--export=shapeless"), 2, "`extension`")
+    assert_one_message(shell.run_warm("pprof-summary", "trace.json", "--export=nope"), 2, "csv", "names")
