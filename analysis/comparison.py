@@ -6,8 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pprof_run.analysis.findings.finder import FINDINGS
 from pprof_run.analysis.summary import Summary
-from pprof_run.analysis.tables.host.waits import garbage_collection
+from pprof_run.analysis.tables.device.kernels import DEVICE_WORK
+from pprof_run.analysis.tables.device.syncs import SYNCS
+from pprof_run.analysis.tables.host.places import LINES, MODULES
+from pprof_run.analysis.tables.host.ranges import OPS, SCOPES
+from pprof_run.analysis.tables.host.ranks import RANKS
+from pprof_run.analysis.tables.host.shapes import SHAPES
+from pprof_run.analysis.tables.host.steps import STEPS
+from pprof_run.analysis.tables.host.waits import GARBAGE_COLLECTION
 from pprof_run.analysis.timeline.steps import Steps
 from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import duration_text
@@ -16,6 +24,7 @@ OUTSIDE_OPS = "(outside ops: Python, I/O, sleep)"
 _BY_DEFAULT = ("op", "scope", "kernel", "sync", "host")
 _SKEWED = 1.25
 _NOTCH = 1.58 / 1.9  # from the 10th to 90th percentile range to a median's 95% interval, for one step
+_Amount = tuple[float, float | None]  # time and calls
 
 
 class Side(NamedTuple):
@@ -56,16 +65,14 @@ class Comparison:
 
 
 def compare(before: Side, after: Side, by: str | None) -> Comparison:
-    per_step = bool(before.whole.steps and after.whole.steps)
+    per_step = bool(before.whole[STEPS] and after.whole[STEPS])
     old, new = (_timing(side.whole, per_step) for side in (before, after))
     delta_ns = new.time_ns - old.time_ns
     noise_ns = (
-        math.hypot(old.noise_ns, new.noise_ns)
-        if old.noise_ns is not None and new.noise_ns is not None
-        else None
+        None if old.noise_ns is None or new.noise_ns is None else math.hypot(old.noise_ns, new.noise_ns)
     )
     earlier, later = (
-        _amounts(side.steady if per_step or not side.whole.steps else side.whole, per_step, by)
+        _amounts(side.steady if per_step or not side.whole[STEPS] else side.whole, per_step, by)
         for side in (before, after)
     )
     rows = [_row(key, earlier.get(key), later.get(key)) for key in {**earlier, **later}]
@@ -87,7 +94,7 @@ def compare(before: Side, after: Side, by: str | None) -> Comparison:
 
 
 def _timing(summary: Summary, per_step: bool) -> Timing:
-    if not (per_step and (steps := summary.steps)):
+    if not (per_step and (steps := summary[STEPS])):
         return Timing(None, summary.active_ns, None)
     return Timing(len(steps), steps.median_ns or 0, _noise_ns(steps))
 
@@ -97,52 +104,40 @@ def _noise_ns(steps: Steps) -> int | None:
     return int(_NOTCH * spread_ns / math.sqrt(steps.steady_count)) if steps.steady_count > 2 else None
 
 
-def _amounts(
-    summary: Summary, per_step: bool, by: str | None
-) -> dict[tuple[str, str], tuple[float, float | None]]:
-    """Time and calls by kind and name. Ranks are averaged."""
-    steps = sum(row.steps for row in summary.ranks) if per_step else 1
-    amounts: dict[tuple[str, str], tuple[float, float | None]] = {}
+def _amounts(summary: Summary, per_step: bool, by: str | None) -> dict[tuple[str, str], _Amount]:
+    """By kind and name. Ranks are averaged."""
+    steps = (sum(row.steps for row in summary.rows(RANKS)) or 1) if per_step else 1
+    amounts: dict[tuple[str, str], _Amount] = {}
     for kind, name, ns, calls in _entries(summary):
         if kind in ((by,) if by else _BY_DEFAULT):
-            so_far = amounts.get((kind, name), (0, 0))
-            amounts[kind, name] = (
-                so_far[0] + ns / (steps or 1),
-                calls and (so_far[1] or 0) + calls / (steps or 1),
-            )
+            ns_so_far, calls_so_far = amounts.get((kind, name), (0, 0))
+            amounts[kind, name] = ns_so_far + ns / steps, calls and (calls_so_far or 0) + calls / steps
     return amounts
 
 
 def _entries(summary: Summary) -> Iterator[tuple[str, str, int, int | None]]:
     # A wait for the device grows with any kernel, and would hide that kernel.
-    blocked = dict.fromkeys((row.innermost for row in summary.syncs or ()), 0)
-    for sync in summary.syncs or ():
+    blocked = Counter[str | None]()
+    for sync in summary.rows(SYNCS):
         blocked[sync.innermost] += sync.blocked_ns
         place = f" at {sync.where.rpartition('/')[2].rpartition(':')[0]}" if sync.where else ""
         yield "sync", f"{sync.op or sync.call}{place}", sync.idle_after_ns, sync.calls
-    yield from (
-        ("op", row.name, max(row.self_ns - blocked.get(row.name, 0), 0), row.calls)
-        for row in summary.ops or ()
-    )
-    yield from (
-        ("scope", row.name, row.self_ns, row.calls)
-        for row in summary.scopes or ()
-        if row.name != "ProfilerStep"
-    )
-    yield from (("kernel", row.name, row.total_ns, row.calls) for row in summary.device_work or ())
-    yield from (("shape", f"{row.name} {row.shapes}", row.self_ns, row.calls) for row in summary.shapes or ())
-    for kind, rows in (("line", summary.lines), ("module", summary.modules)):
+    for op in summary.rows(OPS):
+        yield "op", op.name, max(op.self_ns - blocked[op.name], 0), op.calls
+    for scope in summary.rows(SCOPES):
+        if scope.name != "ProfilerStep":
+            yield "scope", scope.name, scope.self_ns, scope.calls
+    yield from (("kernel", row.name, row.total_ns, row.calls) for row in summary.rows(DEVICE_WORK))
+    yield from (("shape", f"{row.name} {row.shapes}", row.self_ns, row.calls) for row in summary.rows(SHAPES))
+    for kind, rows in (("line", summary[LINES]), ("module", summary[MODULES])):
         yield from ((kind, row.name, row.total_ns + row.backward_ns, row.calls) for row in rows or ())
-    collections, collection_ns, _ = garbage_collection(summary.waits)
-    if collections:
-        yield "host", "(garbage collection)", collection_ns, collections
-    if summary.ops is not None:
+    if (collections := summary[GARBAGE_COLLECTION]) and collections.count:
+        yield "host", "(garbage collection)", collections.total_ns, collections.count
+    if summary[OPS] is not None:
         yield "host", OUTSIDE_OPS, summary.untraced_ns, None
 
 
-def _row(
-    key: tuple[str, str], before: tuple[float, float | None] | None, after: tuple[float, float | None] | None
-) -> DiffRow:
+def _row(key: tuple[str, str], before: _Amount | None, after: _Amount | None) -> DiffRow:
     (before_ns, before_calls), (after_ns, after_calls) = before or (0, 0), after or (0, 0)
     delta_ns = int(after_ns) - int(before_ns)
     moved = "same" if not delta_ns else "grew" if delta_ns > 0 else "shrank"
@@ -152,21 +147,21 @@ def _row(
 
 def _only_in(summary: Summary, other: Summary) -> list[Finding]:
     """An edit moves lines, so a finding is known by its rule and its code."""
-    known = {(finding.rule, finding.code) for finding in other.findings}
-    counts = Counter(finding.rule for finding in summary.findings) - Counter(
-        finding.rule for finding in other.findings
+    known = {(finding.rule, finding.code) for finding in other.rows(FINDINGS)}
+    counts = Counter(finding.rule for finding in summary.rows(FINDINGS)) - Counter(
+        finding.rule for finding in other.rows(FINDINGS)
     )
     return [
         finding
-        for finding in summary.findings
+        for finding in summary.rows(FINDINGS)
         if counts[finding.rule] and (finding.rule, finding.code) not in known
     ]
 
 
 def _notices(before: Summary, after: Summary, per_step: bool) -> Iterator[str]:
-    if not per_step and (before.steps or after.steps):
+    if not per_step and any((before[STEPS], after[STEPS])):
         yield "Only one of the runs has steps, so their totals are compared."
-    for label, steps in (("before", before.steps), ("after", after.steps)) if per_step else ():
+    for label, steps in (("before", before[STEPS]), ("after", after[STEPS])) if per_step else ():
         if steps and (mean_ns := int(steps.durations[steps.steady].mean())) > _SKEWED * (
             steps.median_ns or 0
         ):

@@ -2,14 +2,12 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pprof_run.model.errors import PprofRunError
 from pprof_run.model.text import listed
 
 _Result = TypeVar("_Result")
-_Subject = TypeVar("_Subject")
 _Default = TypeVar("_Default")
 
 
@@ -35,9 +33,8 @@ class Faults:
             self._parts.setdefault(cause, {})[part] = None
             return default
 
-    def tables(self, subject: _Subject, **makers: Callable[[_Subject], object]) -> dict[str, Any]:
-        """By name. One that fails is None, as if it was not collected."""
-        return {name: self.attempt(name, partial(make, subject), None) for name, make in makers.items()}
+    def failed(self, part: str) -> bool:
+        return any(part in parts for parts in list(self._parts.values()))
 
     @property
     def notices(self) -> list[str]:

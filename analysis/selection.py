@@ -1,23 +1,35 @@
 """Narrows a trace to some of its steps."""
 
+import operator
 from dataclasses import replace
+from itertools import compress
+from typing import Any, TypeVar
 
 import numpy as np
 
-from pprof_run.analysis.summary import Summary
-from pprof_run.analysis.tables.device.breakdown import breakdown_rows
-from pprof_run.analysis.tables.device.critical_path import summarize_path
-from pprof_run.analysis.timeline.critical_path import find_critical_path
 from pprof_run.analysis.timeline.steps import PROFILER_STEP, Steps
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.analysis.timeline.work import calls_behind
-from pprof_run.model.columns import NONE
+from pprof_run.model.columns import NONE, Ints
 from pprof_run.model.errors import WrongCall
 from pprof_run.model.kinds import ON_DEVICE, Kind
 from pprof_run.model.spans import Spans
+from pprof_run.model.system import Gauges, System
 from pprof_run.model.text import count_of, steps_text, stretches
+from pprof_run.model.trace import Trace
 
 STEADY = slice(None, None, 1)  # stands for the steady steps, wherever they are
+_CUT = "pprof_run_cut"  # a key of the metadata, and so of an exported trace: the notice of what was chosen
+_Samples = TypeVar("_Samples", System, Gauges)
+
+
+def timeline_of(trace: Trace) -> Timeline:
+    """The steps of a narrowed trace were asked for, so none is set apart."""
+    timeline = Timeline(trace)
+    if _CUT in trace.metadata:
+        found = timeline.all_steps_by_pid
+        timeline.all_steps_by_pid = {pid: steps.only(slice(None)) for pid, steps in found.items()}
+    return timeline
 
 
 def _chosen(steps: Steps, chosen: slice) -> Steps:
@@ -28,9 +40,9 @@ def only_steps(whole: Timeline, chosen: slice) -> Timeline:
     """Keeps the host events that begin in those steps, and the device work that they launched."""
     trace, events, steps = whole.trace, whole.events, _chosen(whole.steps, chosen)
     if not len(steps):
-        held = steps_text(stretches(whole.steps.index.tolist()))
+        present = steps_text(stretches(whole.steps.index.tolist()))
         raise WrongCall(
-            f"--steps chooses none of the trace's {count_of(len(whole.steps), 'step')}: it has {held}."
+            f"--steps chooses none of the trace's {count_of(len(whole.steps), 'step')}: it has {present}."
         )
     by_pid = {pid: _chosen(found, chosen) for pid, found in whole.steps_by_pid.items()}
     pids = trace.pids(np.arange(len(events)))
@@ -44,33 +56,47 @@ def only_steps(whole: Timeline, chosen: slice) -> Timeline:
         (events.kind == Kind.PYTHON_FRAME) & (events.start < steps.end[-1]) & (events.end > steps.start[0])
     )
 
-    narrowed = replace(
-        trace.take(np.flatnonzero(keep)), totals=None, findings=[] if chosen == STEADY else None
-    ).with_run(
-        start_ns=int(steps.start[0]), end_ns=int(steps.end[-1]), is_trimmed=False, has_window_gaps=False
-    )
-    counted = steps_text(stretches(steps.index.tolist()))
     lacking = ", as the timeline lacks the others" * (len(steps) < len(whole.all_steps.only(chosen)))
-    timeline = Timeline(narrowed.with_notices(f"Counting only {counted}{lacking}."))
-    timeline.steps_by_pid = timeline.all_steps_by_pid = {pid: own for pid, own in by_pid.items() if len(own)}
-    return timeline
-
-
-def with_the_steps_own_time(summary: Summary, whole: Timeline, chosen: slice) -> Summary:
-    """What a device does during a step, and what bounds it, depends on the steps before."""
-    if not whole.trace.run.devices_collected:
-        return summary
-    is_chosen = whole.steps.within(chosen)
-    indexes = set(whole.steps.index[is_chosen].tolist())
-    summary = replace(
-        summary,
-        breakdown=[row for row in breakdown_rows(whole) if row.step in indexes],
+    notice = f"Counting only {steps_text(stretches(steps.index.tolist()))}{lacking}."
+    start_ns, end_ns, counted = int(steps.start[0]), int(steps.end[-1]), whole.counted_steps
+    narrowed = replace(
+        trace.take(np.flatnonzero(keep)),
+        steps=[
+            counted[pid].take(np.isin(counted[pid].index, own.index)) for pid, own in by_pid.items() if own
+        ],
+        totals=None,
+        findings=None,
+        systems=[_system_within(each, whole.extent[0], start_ns, end_ns) for each in trace.systems],
+        metadata=trace.metadata | {_CUT: notice},
     )
-    if (path := find_critical_path(whole)) is None:
-        return summary
-    bound = summarize_path(whole, path, is_chosen)
+    notices = [*(each for each in trace.run.notices if each != trace.metadata.get(_CUT)), notice]
+    return timeline_of(
+        narrowed.with_run(
+            start_ns=start_ns, end_ns=end_ns, is_trimmed=False, has_window_gaps=False, notices=notices
+        )
+    )
+
+
+def _system_within(system: System, first_ns: int, start_ns: int, end_ns: int) -> System:
+    def within(samples: _Samples, inside_ns: Ints) -> _Samples:
+        lists = {
+            name: each for name, each in vars(samples).items() if isinstance(each, list) and name != "gauges"
+        }
+        kept: dict[str, Any] = {name: list(compress(each, inside_ns)) for name, each in lists.items()}
+        return replace(samples, **kept)
+
+    def part(whole: int, rates: list[int]) -> int:
+        return min(whole, int(sum(map(operator.mul, rates, inside_ns.tolist())) // 10**9))
+
+    inside_ns, gauges = np.diff(np.clip([first_ns, *system.time_ns], start_ns, end_ns)).clip(min=0), []
+    for each in system.gauges:
+        edges = np.clip([each.start_ns, *each.time_ns], start_ns, end_ns)
+        gauges.append(replace(within(each, np.diff(edges)), start_ns=int(edges[0])))
     return replace(
-        summary, critical_path=replace(bound, steps=[step for step in bound.steps if step.step in indexes])
+        within(system, inside_ns),
+        read_bytes=part(system.read_bytes, system.read_bytes_per_s),
+        written_bytes=part(system.written_bytes, system.written_bytes_per_s),
+        gauges=gauges,
     )
 
 

@@ -1,39 +1,44 @@
 """`Study`: the analyses of one trace, or of some of its steps, each run once and only if needed."""
 
-import dataclasses
 import functools
+from dataclasses import replace
 
-from pprof_run.analysis.selection import STEADY, only_steps, untraced_ns, with_the_steps_own_time
+from pprof_run.analysis.findings.finder import FINDINGS
+from pprof_run.analysis.selection import STEADY, only_steps, timeline_of, untraced_ns
 from pprof_run.analysis.summary import Summary, summarize
+from pprof_run.analysis.tables.device.breakdown import BREAKDOWN, breakdown_rows
+from pprof_run.analysis.tables.device.critical_path import CRITICAL_PATH, summarize_path
 from pprof_run.analysis.tables.host.call_tree import CallPath, call_paths
-from pprof_run.analysis.timeline.allocations import Allocations, allocations_of
-from pprof_run.analysis.timeline.attribution import attribution_of
-from pprof_run.analysis.timeline.critical_path import Path, find_critical_path
-from pprof_run.analysis.timeline.timeline import Timeline
+from pprof_run.analysis.tables.table import Facts
 from pprof_run.model.trace import Trace
 
 
-class Study:
+class Study(Facts):
     def __init__(self, trace: Trace, steps: slice | None = None) -> None:
-        self._whole, self._steps = Timeline(trace), steps
-        is_whole = steps is None or (steps == STEADY and not self._whole.steps)
-        self.timeline = self._whole if steps is None or is_whole else only_steps(self._whole, steps)
-
-    @functools.cached_property
-    def critical_path(self) -> Path | None:
-        return find_critical_path(self.timeline) if self.timeline.trace.run.devices_collected else None
-
-    @property
-    def allocations(self) -> Allocations:
-        return allocations_of(self.timeline)
+        self._whole, self._steps = timeline_of(trace), steps
+        is_whole = steps == STEADY and not self._whole.steps
+        super().__init__(self._whole if steps is None or is_whole else only_steps(self._whole, steps))
+        if steps == STEADY:  # a comparison has the whole run's
+            self._tables[FINDINGS] = []
 
     @functools.cached_property
     def call_paths(self) -> list[CallPath]:
-        return call_paths(self.timeline, attribution_of(self.timeline))
+        return call_paths(self)
 
     @functools.cached_property
     def summary(self) -> Summary:
-        summary = summarize(self.timeline, lambda: self.critical_path)
         if self._steps == STEADY:
-            return dataclasses.replace(summary, untraced_ns=untraced_ns(self.timeline))
-        return summary if self._steps is None else with_the_steps_own_time(summary, self._whole, self._steps)
+            return replace(summarize(self), untraced_ns=untraced_ns(self.timeline))
+        if self._steps is not None and self.trace.run.devices_collected:
+            self.faults.attempt("breakdown", functools.partial(self._take_from_the_whole, self._steps), None)
+        return summarize(self)
+
+    def _take_from_the_whole(self, chosen: slice) -> None:
+        """What a device does during a step, and what bounds it, depends on the steps before."""
+        whole, is_chosen = Facts(self._whole), self._whole.steps.within(chosen)
+        indexes = set(self._whole.steps.index[is_chosen].tolist())
+        self._tables[BREAKDOWN] = [row for row in breakdown_rows(whole) if row.step in indexes]
+        if path := summarize_path(whole, is_chosen):
+            self._tables[CRITICAL_PATH] = replace(
+                path, steps=[each for each in path.steps if each.step in indexes]
+            )

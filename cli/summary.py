@@ -85,7 +85,7 @@ def main(
     from pprof_run.folding.inputs import read_traces
     from pprof_run.folding.many_files import default_jobs, summarize_files
     from pprof_run.readers.chrome.file import STANDARD_INPUT
-    from pprof_run.readers.inputs import distinct_files
+    from pprof_run.readers.inputs import list_files
 
     with exit_on_error():
         view = View(by, sort, top, pattern, steps)
@@ -95,7 +95,7 @@ def main(
         if format_name or all(output.path for output in outputs):
             outputs.append(Output(format_name or "table", None))
         outputs = list(dict.fromkeys(outputs))
-        files = distinct_files(traces)
+        files = list_files(traces).files
         check_outputs(outputs, files)
         if STANDARD_INPUT in files and (len(files) > 1 or scheduler):
             raise WrongCall("standard input, -, cannot be joined with other traces or sent to a cluster.")

@@ -1,1 +1,1 @@
-"""The output formats, behind the protocol in `registry.py`."""
+"""The output formats, built in or plugged in, and the `Report` that each is given."""

@@ -7,10 +7,10 @@ import orjson
 from rich.text import Text
 
 from pprof_run.analysis.comparison import Comparison, DiffRow, Timing
+from pprof_run.analysis.findings.scene import count_text
+from pprof_run.analysis.tables.table import Section
 from pprof_run.exporters.csv_rows import write_rows
 from pprof_run.exporters.terminal.screen import labelled, screen, section_lines
-from pprof_run.exporters.terminal.sections import Section
-from pprof_run.exporters.terminal.short_names import short_kernel_name, short_op_name
 from pprof_run.model.text import count_of, duration_text
 
 VERSION = 1
@@ -29,8 +29,9 @@ def write_comparison(comparison: Comparison, format_name: str, top: int | None, 
 
 def _write_table(comparison: Comparison, count: int, file: BinaryIO) -> None:
     section = Section(
+        "change",
         "Changes in a step" if comparison.per_step else "Changes",
-        lambda row: row.name,
+        DiffRow,
         {
             "kind": "kind",
             "calls": _calls,
@@ -38,7 +39,7 @@ def _write_table(comparison: Comparison, count: int, file: BinaryIO) -> None:
             "after": lambda row: None if row.change == "went" else duration_text(row.after_ns),
             "change": lambda row: "+-"[row.delta_ns < 0] + duration_text(abs(row.delta_ns)),
         },
-        lambda name, width: (short_kernel_name if "<" in name else short_op_name)(name, width),
+        shorten="op or kernel",
     )
     rows = [row for row in comparison.rows if row.change != "same"]
     head = [
@@ -82,8 +83,4 @@ def _calls(row: DiffRow) -> str | None:
         return row.change
     if row.before_calls is None or row.after_calls is None:
         return None
-    counts = (
-        f"{calls:,.{0 if calls >= 10 else 1}f}".removesuffix(".0")
-        for calls in (row.before_calls, row.after_calls)
-    )
-    return " to ".join(dict.fromkeys(counts))
+    return " to ".join(dict.fromkeys(map(count_text, (row.before_calls, row.after_calls))))

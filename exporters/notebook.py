@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pprof_run.analysis.findings.finder import FINDINGS
+from pprof_run.analysis.tables.coverage import EVENTS
 from pprof_run.analysis.tables.events import event_columns
+from pprof_run.analysis.tables.host.steps import STEPS
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.view import BY_KEYS
 from pprof_run.model.columns import Coded
@@ -47,9 +50,5 @@ class Profile(Report):
 
     def __repr__(self) -> str:
         summary = self.summary
-        counts = (
-            (summary.events, "event"),
-            (len(summary.steps or ()), "step"),
-            (len(summary.findings), "finding"),
-        )
-        return f"<Profile of {', '.join(count_of(*each) for each in counts)}>"
+        counts = summary[EVENTS] or 0, len(summary[STEPS] or ()), len(summary.rows(FINDINGS))
+        return f"<Profile of {', '.join(map(count_of, counts, ('event', 'step', 'finding')))}>"

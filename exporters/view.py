@@ -1,29 +1,16 @@
 """The user's choice of rows."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
-BY_KEYS = (
-    "op",
-    "scope",
-    "kernel",
-    "sync",
-    "step",
-    "thread",
-    "rank",
-    "finding",
-    "shape",
-    "line",
-    "module",
-    "backend",
-    "memory",
-    "time",
-    "path",
-    "class",
-    "work",
-    "copy",
-    "stream",
-    "wait",
+from pprof_run import analysis
+
+# Read from the tables' declarations as text: to import them takes numpy, for which `--help` should not wait.
+BY_KEYS = sorted(
+    key
+    for file in Path(analysis.__file__).parent.rglob("*.py")
+    for key in re.findall(r'Section\(\s*"([^"]+)"', file.read_text("utf-8"))
 )
 
 

@@ -117,7 +117,7 @@ class Fold:
             if not self._fold_piece(reader, FOREVER, gone_ns) or reader.progress.is_finished:
                 unfinished.remove(reader)
         readers = self._introduced()
-        if not self._folded.totals.events and not spools.is_spool(self._spool):
+        if not self._folded.totals.get("events") and not spools.is_spool(self._spool):
             raise UnreadableTrace(
                 f"there is no trace, as the spool {self._spool} was removed during the run."
             )

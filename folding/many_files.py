@@ -9,12 +9,11 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-from pprof_run.analysis.combining import combine
 from pprof_run.analysis.study import Study
-from pprof_run.analysis.summary import Summary
+from pprof_run.analysis.summary import Summary, combine
 from pprof_run.folding.inputs import read_file, without_strays
 from pprof_run.model.errors import PprofRunError, UnreadableTrace, WrongCall
-from pprof_run.readers.inputs import distinct_files
+from pprof_run.readers.inputs import list_files
 
 _MOST_JOBS_BY_DEFAULT = 8  # each holds a whole file
 _CONNECT_TIMEOUT_S = 10
@@ -29,12 +28,14 @@ def summarize_files(
     scheduler: str | None = None,
 ) -> list[Summary]:
     """A summary for each selection of steps."""
-    files, reduce = distinct_files(paths), functools.partial(reduce_file, selections=selections)
+    (files, notices), reduce = list_files(paths), functools.partial(reduce_file, selections=selections)
     jobs = jobs or default_jobs()
     if len(files) == 1 and not scheduler:
         reduce = functools.partial(reduce, jobs=jobs)
     results = _on_cluster(reduce, files, scheduler) if scheduler else _in_processes(reduce, files, jobs)
-    reduced, notices = without_strays(dict(zip(files, results, strict=True)), paths, lambda each: each[0].run)
+    reduced, notices = without_strays(
+        dict(zip(files, results, strict=True)), paths, lambda each: each[0].run, notices
+    )
     summaries = map(combine, zip(*reduced, strict=True))
     return [dataclasses.replace(summary, notices=summary.notices + notices) for summary in summaries]
 

@@ -25,10 +25,6 @@ def list_files(paths: Sequence[Path]) -> Listing:
     return Listing(list(files.values()), [notice for part in parts for notice in part.notices])
 
 
-def distinct_files(paths: Sequence[Path]) -> list[Path]:
-    return list_files(paths).files
-
-
 def _in_folder(folder: Path) -> Listing:
     try:
         children = list(folder.iterdir())

@@ -1,1 +1,1 @@
-"""What is slow, on which line, what it costs and what to do. A file for each rule: see docs/findings.md."""
+"""What is slow, on which line, what it costs and what to do."""

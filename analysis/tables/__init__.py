@@ -1,1 +1,1 @@
-"""The result tables, a file for each."""
+"""The result tables. Any `Table` that a file in here declares is in every output: see `table.py`."""

@@ -1,39 +1,75 @@
-"""Says which figures are of the whole run, where the timeline or Kineto has only part of it."""
+"""What the summary covers: how many events, which of the steps, and which analyses failed."""
 
-from pprof_run.analysis.merge import OTHERS
-from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.model.results.rows import Coverage
-from pprof_run.model.results.totals import Totals
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pprof_run.analysis.tables.device.kernels import KERNELS
+from pprof_run.analysis.tables.host.ranges import OPS, SCOPES, THREADS
+from pprof_run.analysis.tables.sums import OTHERS, side_by_side
+from pprof_run.analysis.tables.table import Facts, Table
+from pprof_run.model.kinds import Kind
 from pprof_run.model.steps import Flag
 from pprof_run.model.text import steps_text, stretches
 
+_Ranges = list[tuple[int, int]] | None  # from a first step to one past the last. None is the whole run
 
-def coverage_of(timeline: Timeline) -> Coverage:
-    run, counted = timeline.trace.run, timeline.trace.steps or []
+
+@dataclass(frozen=True)
+class Coverage:
+    timeline_events: int
+    timeline_steps: _Ranges = None
+    traced_steps: _Ranges = None  # that Kineto's sessions cover
+
+
+def count_events(facts: Facts) -> int:
+    return int(np.count_nonzero((facts.trace.events.kind != Kind.PAUSE) & ~facts.timeline.ends_later))
+
+
+def coverage_of(facts: Facts) -> Coverage:
+    run, counted, timeline = facts.trace.run, facts.trace.steps or [], facts.timeline
     leader = next((each for each in counted if each.pid == next(iter(timeline.all_steps_by_pid), None)), None)
 
-    def lacking(flag: Flag) -> list[tuple[int, int]]:
+    def lacking(flag: Flag) -> _Ranges:
         return stretches(leader.index[~leader.having(flag)].tolist()) if leader else []
 
-    return Coverage(
-        timeline_events=len(timeline.events),
-        timeline_steps=lacking(Flag.NOT_KEPT) if run.is_trimmed else None,
-        traced_steps=lacking(Flag.NOT_TRACED) if run.has_window_gaps else None,
-    )
+    kept = lacking(Flag.NOT_KEPT) if run.is_trimmed else None
+    return Coverage(len(timeline.events), kept, lacking(Flag.NOT_TRACED) if run.has_window_gaps else None)
 
 
-def coverage_notices(coverage: Coverage, totals: Totals) -> list[str]:
+def _least(parts: Sequence[Coverage]) -> Coverage:
+    def furthest(each: list[_Ranges]) -> _Ranges:
+        known = [ranges for ranges in each if ranges is not None]
+        return max(known, key=lambda ranges: ranges[-1][1] if ranges else 0, default=None)
+
+    kept, traced = [each.timeline_steps for each in parts], [each.traced_steps for each in parts]
+    return Coverage(sum(each.timeline_events for each in parts), furthest(kept), furthest(traced))
+
+
+def _notices(coverage: Coverage, facts: Facts) -> list[str]:
     notices = []
     if (kept := coverage.timeline_steps) is not None:
         part = steps_text(kept) if kept else "the head and the tail"
         notices.append(
             f"To fit --max-events, the timeline keeps {part}: {coverage.timeline_events:,} of "
-            f"{totals.events:,} "
-            "events. Totals and step times also count what it dropped."
+            f"{facts[EVENTS] or 0:,} events. Totals and step times also count what it dropped."
         )
-    tables = (totals.ops, totals.scopes, totals.threads, totals.kernels)
+    tables = facts[OPS], facts[SCOPES], facts[THREADS], facts[KERNELS]
     if any(row.name == OTHERS for table in tables for row in table or ()):
         notices.append(
             f"The run has too many different names to list, so the smallest share the row {OTHERS}."
         )
     return notices
+
+
+COVERAGE = Table("coverage", coverage_of, _least, notices=_notices)
+EVENTS: Table[int] = Table("events", count_events, sum, stored=int, json=None)
+# Their notices. Whoever makes the other tables fills it in.
+FAULTS: Table[list[str]] = Table(
+    "faults",
+    lambda _: [],
+    lambda parts: list(dict.fromkeys(side_by_side(parts))),
+    stored=list[str],
+    json=None,
+)

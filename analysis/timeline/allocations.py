@@ -1,13 +1,14 @@
 """Pairs each allocation with its free, and tells what the tensor was for."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from pprof_run.analysis.timeline.attribution import Attribution, attribution_of
+from pprof_run.analysis.timeline.attribution import Attribution
 from pprof_run.analysis.timeline.steps import LOADER, OPTIMIZER_STEP
-from pprof_run.analysis.timeline.timeline import Timeline, once_per_timeline
+from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.columns import NONE, Ints, Mask, follow, group, latest_unordered
 from pprof_run.model.kinds import ALLOCATION, OUT_OF_MEMORY, Kind
 from pprof_run.model.nesting import Intervals, enclosing
@@ -43,14 +44,13 @@ class Allocations(NamedTuple):
     category: Ints  # of an allocation
 
 
-@once_per_timeline
-def allocations_of(timeline: Timeline) -> Allocations:
+def find_allocations(timeline: Timeline, attribute: Callable[[], Attribution]) -> Allocations:
     trace, events = timeline.trace, timeline.events
     rows = events.rows_of(Kind.INSTANT)
     rows = rows[trace.classify(lambda name: name in (ALLOCATION, OUT_OF_MEMORY), rows) > 0]
     if not len(rows):
         return Allocations([], rows, rows, rows, rows, rows > 0, rows, rows, rows)
-    tree, attribution = timeline.tree, attribution_of(timeline)
+    tree, attribution = timeline.tree, attribute()
     rows = rows[np.argsort(events.start[rows], kind="stable")]
     sides = trace.sides
     kind = sides.allocators.column(lambda each: each.device_type, rows).clip(min=0)

@@ -1,13 +1,12 @@
 """Gives each outermost op its line and modules, and each backward node those of its forward op."""
 
 import functools
-import weakref
 
 import numpy as np
 
 from pprof_run.analysis.timeline.sources import frame_modules, frame_places
 from pprof_run.analysis.timeline.steps import BACKWARD
-from pprof_run.analysis.timeline.timeline import Timeline, once_per_timeline
+from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.columns import NONE, Ints, follow, intern
 from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY, Kind
 
@@ -16,9 +15,7 @@ class Attribution:
     """Its columns are over `roots`, the nodes of the outermost ops."""
 
     def __init__(self, timeline: Timeline) -> None:
-        # The timeline holds this, and a cycle would keep each piece of a fold alive.
-        self._timeline: Timeline = weakref.proxy(timeline)
-        trace, tree = timeline.trace, timeline.tree
+        self._timeline, trace, tree = timeline, timeline.trace, timeline.tree
         is_root = tree.is_op & (tree.count_above(tree.is_op) == 0)
         self.roots = np.flatnonzero(is_root)
         self.rows = tree.rows[self.roots]
@@ -61,6 +58,3 @@ class Attribution:
             return intern(frame_modules(self._timeline, self.rows))
         chains, chain = intern([*(stack.modules for stack in trace.stacks), ()])
         return chains, chain[trace.events.stack[self.rows]]
-
-
-attribution_of = once_per_timeline(Attribution)

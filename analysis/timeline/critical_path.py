@@ -1,6 +1,6 @@
 """The chain of host time and device work that bounds each step.
 
-Every piece of work has one thing that it last waited for: the item before it on its stream, an event on
+Every item of work has one thing that it last waited for: the item before it on its stream, an event on
 another stream, or its launch. The host waits only in blocking calls. The path follows those links back from
 the end of a step.
 """
@@ -18,7 +18,7 @@ from pprof_run.model.kinds import Kind
 _HANDOVER_NS = 10_000
 
 
-class Piece(IntEnum):
+class Leg(IntEnum):
     HOST = 0
     WORK = 1
     LAUNCH_DELAY = 2
@@ -28,27 +28,28 @@ class Piece(IntEnum):
 
 
 class Path(NamedTuple):
-    """Its pieces are in order, and do not overlap."""
+    """Its legs are in order, and do not overlap."""
 
     step: Ints  # positions in the steps; 0 throughout where the trace has none
-    piece: Ints
-    subject: (
-        Ints  # the lane of HOST, the item of WORK and of the wait before it, the call's row of SYNC_RETURN
-    )
+    leg: Ints
+    subject: Ints  # HOST's lane, the item of WORK and of the wait before it, or SYNC_RETURN's call
     start: Ints
     end: Ints
+
+    @property
+    def piece(self) -> Ints:
+        return self.leg
+
+
+Piece = Leg
 
 
 class _Graph:
     """Its nodes are the items, and then the blocking calls that had to wait."""
 
     def __init__(self, timeline: Timeline) -> None:
-        events, work, blocking, waits = (
-            timeline.events,
-            timeline.work,
-            timeline.blocking,
-            timeline.stream_waits,
-        )
+        events, work = timeline.events, timeline.work
+        blocking, waits = timeline.blocking, timeline.stream_waits
         self._items = len(work)
         waited = follow(work.end, blocking.awaited) > events.start[blocking.rows]
         self._calls, awaited = blocking.rows[waited], blocking.awaited[waited]
@@ -56,8 +57,8 @@ class _Graph:
 
         on_device = np.arange(-1, len(work) - 1)
         on_device[follow(work.lane, on_device) != work.lane] = NONE
-        source = waits.source.item[waits.held]
-        edge = follow(source, largest_by(waits.target[waits.held], work.end[source], len(work)))
+        source = waits.source.item[waits.delayed]
+        edge = follow(source, largest_by(waits.target[waits.delayed], work.end[source], len(work)))
         on_device = np.where(follow(work.end, edge) > follow(work.end, on_device), edge, on_device)
         # A blocking copy's call outlasts the copy, and was ready for it from the start.
         blocks = is_in(work.call, self._calls)
@@ -83,7 +84,7 @@ class _Graph:
         self.ready = np.append(ready, work.end[awaited])
         self.start = np.append(work.start, work.end[awaited])
         self.end = np.append(work.end, self._returns)
-        self.piece = np.append(np.full(len(work), Piece.WORK), np.full(len(awaited), Piece.SYNC_RETURN))
+        self.leg = np.append(np.full(len(work), Leg.WORK), np.full(len(awaited), Leg.SYNC_RETURN))
         self.subject = np.append(np.arange(len(work)), self._calls)
 
     def last_wait(self, threads: Ints, times: Ints) -> Ints:
@@ -115,7 +116,7 @@ def find_critical_path(timeline: Timeline) -> Path | None:
     graph = _Graph(timeline)
     last = np.where(on_device, last_work, graph.last_wait(np.full(len(end), lane), host_end))
     nodes, step_of_node = _walk(graph, last, start)
-    return _pieces(graph, nodes, step_of_node, lane, start, end)
+    return _legs(graph, nodes, step_of_node, lane, start, end)
 
 
 def _walk(graph: _Graph, last: Ints, start: Ints) -> tuple[Ints, Ints]:
@@ -132,7 +133,7 @@ def _walk(graph: _Graph, last: Ints, start: Ints) -> tuple[Ints, Ints]:
     return np.array(nodes[::-1], np.int64), np.repeat(np.arange(len(last)), counts[::-1])
 
 
-def _pieces(graph: _Graph, nodes: Ints, step: Ints, lane: int, start: Ints, end: Ints) -> Path:
+def _legs(graph: _Graph, nodes: Ints, step: Ints, lane: int, start: Ints, end: Ints) -> Path:
     """Each node gives three: the host until it was ready, the wait until it began, and itself."""
 
     def column(*parts: Ints | int, closing: Ints | int) -> Ints:
@@ -140,16 +141,16 @@ def _pieces(graph: _Graph, nodes: Ints, step: Ints, lane: int, start: Ints, end:
         return np.append(per_node, np.broadcast_to(closing, len(end)))
 
     subject, ready, began = graph.subject[nodes], graph.ready[nodes], graph.start[nodes]
-    wait = np.where(began - ready > LONGEST_LAUNCH_DELAY_NS, Piece.UNRESOLVED_WAIT, Piece.LAUNCH_DELAY)
-    wait[graph.inferred[nodes]] = Piece.INFERRED_WAIT
+    wait = np.where(began - ready > LONGEST_LAUNCH_DELAY_NS, Leg.UNRESOLVED_WAIT, Leg.LAUNCH_DELAY)
+    wait[graph.inferred[nodes]] = Leg.INFERRED_WAIT
     thread = np.where(graph.thread[nodes] == NONE, lane, graph.thread[nodes])
     steps = column(step, step, step, closing=np.arange(len(end)))
     order = np.argsort(steps, kind="stable")
     steps = steps[order]
-    piece = column(Piece.HOST, wait, graph.piece[nodes], closing=Piece.HOST)[order]
+    leg = column(Leg.HOST, wait, graph.leg[nodes], closing=Leg.HOST)[order]
     subjects = column(thread, subject, subject, closing=lane)[order]
     until = column(np.minimum(ready, began), began, graph.end[nodes], closing=end)[order]
     until = np.maximum.accumulate(until.clip(start[steps], end[steps]))
     since = np.maximum(np.append(0, until[:-1]), start[steps])
-    kept = (until > since) | (piece == Piece.INFERRED_WAIT)
-    return Path(steps[kept], piece[kept], subjects[kept], since[kept], until[kept])
+    kept = (until > since) | (leg == Leg.INFERRED_WAIT)
+    return Path(steps[kept], leg[kept], subjects[kept], since[kept], until[kept])

@@ -24,7 +24,7 @@ class StreamWaits(NamedTuple):
     source: Recorded
     target: Ints  # the first item that the waiting stream was given afterwards, or NONE
     ready: Ints  # when the target could have started but for the wait
-    held: Mask  # whether the source was still running then
+    delayed: Mask  # whether the source was still running then
 
 
 def recorded_work(trace: Trace, work: Work, sync_events: Ints) -> Recorded:
@@ -47,5 +47,5 @@ def find_stream_waits(trace: Trace, work: Work) -> StreamWaits:
     target = np.where(before == NONE, work.lane.searchsorted(lane), before + 1)
     target[np.append(work.lane, NONE)[target] != lane] = NONE
     ready = np.maximum(follow(work.queued, target), follow(work.end, before))
-    held = (source.item != NONE) & (target != NONE) & (follow(work.end, source.item) > ready)
-    return StreamWaits(rows, source, target, ready, held)
+    delayed = (source.item != NONE) & (target != NONE) & (follow(work.end, source.item) > ready)
+    return StreamWaits(rows, source, target, ready, delayed)

@@ -1,8 +1,6 @@
 """`Timeline`: a trace with the structures that analyses share, each worked out once and only if needed."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,15 +20,12 @@ from pprof_run.model.spans import FOREVER, Spans
 from pprof_run.model.steps import CountedSteps, Flag
 from pprof_run.model.trace import Trace
 
-_Result = TypeVar("_Result")
-
 
 class Timeline:
     def __init__(self, trace: Trace, ends_later: Mask | None = None) -> None:
         """`ends_later` marks the events that go on in the next piece of the run, and count as calls there."""
         self.trace = trace
         self.events = trace.events
-        self.results: dict[object, Any] = {}
         self.ends_later = np.zeros(len(trace.events), bool) if ends_later is None else ends_later
 
     def spans(self, rows: Ints) -> Spans:
@@ -165,15 +160,3 @@ class Timeline:
     @functools.cached_property
     def compiling(self) -> Mask:
         return compiling_nodes(self.trace, self.tree)
-
-
-def once_per_timeline(analysis: Callable[[Timeline], _Result]) -> Callable[[Timeline], _Result]:
-    """For a shared structure whose module imports this one."""
-
-    def cached(timeline: Timeline) -> _Result:
-        if analysis not in timeline.results:
-            timeline.results[analysis] = analysis(timeline)
-        result: _Result = timeline.results[analysis]
-        return result
-
-    return cached

@@ -1,6 +1,7 @@
 """Device work as queues: what each stream ran, who launched it, and when."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,25 @@ LONGEST_LAUNCH_DELAY_NS = 100_000
 _LONG_AGO = np.iinfo(np.int64).min // 2
 
 
+class Device(NamedTuple):
+    rank: int | None
+    number: int | None
+    backend: str | None
+    uuid: str | None
+
+
+def devices_by_pid(trace: Trace) -> dict[int, Device]:
+    """To processes that are no ranks, one number may mean different GPUs. Only UUIDs can show that."""
+    uuids: dict[object, set[str | None]] = {}
+    for each in trace.processes:
+        uuids.setdefault((each.rank, each.device, each.backend), set()).update(filter(None, [each.uuid]))
+    return {
+        each.pid: Device(*key, next(iter(uuids[key])) if len(uuids[key]) == 1 else each.uuid)
+        for each in trace.processes
+        for key in [(each.rank, each.device, each.backend)]
+    }
+
+
 def calls_behind(events: Events, rows: Ints) -> Ints:
     """The row of the runtime or driver call that issued each of these device events, or NONE."""
     calls = events.rows_of(Kind.RUNTIME_CALL)
@@ -47,13 +67,13 @@ class Work:
         self.node = np.full(len(self.rows), NONE)  # the innermost op or scope around the launch
         self.node[self.launched] = tree.around(self.call[self.launched])
 
-        processes = trace.process_of_lanes()
-        keys, self.device_of_lane = intern(
-            [(process.rank, process.device, process.backend) for process in processes]
-        )
+        by_pid = devices_by_pid(trace)
+        keys, self.device_of_lane = intern([by_pid[lane.pid] for lane in trace.lanes])
         self.device = self.device_of_lane[self.lane]
-        self.devices = {int(at): keys[at] for at in distinct(self.device)}
-        self.devices = dict(sorted(self.devices.items(), key=lambda item: (item[1][0] or 0, item[1][1] or 0)))
+        used = sorted(
+            distinct(self.device).tolist(), key=lambda at: (keys[at].rank or 0, keys[at].number or 0)
+        )
+        self.devices: dict[int, Device] = {at: keys[at] for at in used}
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from pprof_run.analysis.tables.device.breakdown import BUSY_PARTS, IDLE_CAUSES
 from pprof_run.analysis.tables.host.breakdown import host_parts
+from pprof_run.analysis.tables.host.ranks import RANKS
+from pprof_run.analysis.tables.host.steps import STEPS
 from pprof_run.analysis.tables.memory.peaks import memory_course
 from pprof_run.analysis.timeline.steps import PHASE_NAMES
 from pprof_run.exporters.report import Report
-from pprof_run.exporters.terminal.device_overview import IDLE_CAUSES, steady_breakdown
+from pprof_run.exporters.terminal.device_overview import steady_breakdown
 from pprof_run.model.columns import largest_by
 from pprof_run.model.frames import FRAME_NAME
 from pprof_run.model.text import printable
 
 _MOST_POINTS = 1000
 _MOST_BOXES = 10_000
-_BUSY = {"compute_ns": "compute", "communication_ns": "communication", "copy_ns": "copies"}
 
 
 def charts(report: Report) -> dict[str, Any]:
@@ -29,13 +31,13 @@ def charts(report: Report) -> dict[str, Any]:
             if (flame := _flame(report, field))
         },
         "memory": _memory(report),
-        "ranks": report.summary.ranks if len(report.summary.ranks) > 1 else [],
+        "ranks": report.summary.rows(RANKS) if len(report.summary.rows(RANKS)) > 1 else [],
     }
 
 
 def _steps(report: Report) -> dict[str, Any] | None:
     """Of many, the slowest of each stretch. Step 0's set-up would flatten the rest."""
-    if not (steps := report.summary.steps) or len(steps) < 2:
+    if not (steps := report.summary[STEPS]) or len(steps) < 2:
         return None
     steps = steps.take((steps.phase < len(PHASE_NAMES) - 1) | steps.steady)
     points = min(len(steps), _MOST_POINTS)
@@ -51,11 +53,9 @@ def _steps(report: Report) -> dict[str, Any] | None:
 
 def _breakdown(report: Report) -> dict[str, dict[str, int]]:
     """For the host and for the devices: the parts of a steady step or, with none, of the run."""
-    bars = {
-        "First rank's host" if len(report.summary.ranks) > 1 else "Host": host_parts(report.study.timeline)
-    }
+    bars = {"First rank's host" if len(report.summary.rows(RANKS)) > 1 else "Host": host_parts(report.study)}
     if rows := steady_breakdown(report.summary):
-        names = {**_BUSY, **{field: f"idle: {cause}" for field, cause in IDLE_CAUSES.items()}}
+        names = {**BUSY_PARTS, **{field: f"idle: {cause}" for field, cause in IDLE_CAUSES.items()}}
         bars["Device"] = {
             name: sum(getattr(row, field) for row in rows) // len(rows) for field, name in names.items()
         }
@@ -99,19 +99,10 @@ def _memory(report: Report) -> list[dict[str, Any]]:
         course = memory_course(allocations, device, _MOST_POINTS)
         times = course.pop("time_ns")
         for category, sizes in course.items():
-            add(
-                f"{allocations.devices[device][1]} {category.replace('_', ' ')}",
-                times,
-                sizes,
-                is_tensors=True,
-            )
+            add(f"{allocations.devices[device][1]} {category.replace('_', ' ')}", times, sizes, True)
     for system in report.trace.systems:
-        add(
-            "resident" + f" on {system.host}" * (len(report.trace.systems) > 1),
-            system.time_ns,
-            system.rss_bytes,
-            False,
-        )
+        name = "resident" + f" on {system.host}" * (len(report.trace.systems) > 1)
+        add(name, system.time_ns, system.rss_bytes, is_tensors=False)
     return series
 
 

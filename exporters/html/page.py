@@ -11,10 +11,11 @@ from typing import Any, BinaryIO
 import jinja2
 import orjson
 
+from pprof_run.analysis.findings.finder import FINDINGS
+from pprof_run.analysis.tables.registry import SECTIONS
 from pprof_run.exporters.html import charts
 from pprof_run.exporters.report import Report, columns_of
 from pprof_run.exporters.terminal.overview import all_clear, caveat, overview, stake
-from pprof_run.exporters.terminal.sections import SECTIONS
 from pprof_run.exporters.timeline import chrome
 from pprof_run.exporters.view import View
 from pprof_run.model.text import printable, steps_text, stretches
@@ -22,20 +23,6 @@ from pprof_run.model.text import printable, steps_text, stretches
 extension = ".html"
 
 _PAGE = Path(__file__).with_name("assets")
-_TABLES = (
-    "op",
-    "scope",
-    "kernel",
-    "sync",
-    "line",
-    "module",
-    "shape",
-    "memory",
-    "copy",
-    "path",
-    "thread",
-    "rank",
-)
 _MOST_ROWS = 5000
 _MOST_EMBEDDED_EVENTS = 60_000
 
@@ -52,7 +39,7 @@ def write(report: Report, file: BinaryIO) -> None:
     )
     page = environment.get_template("page.html").render(
         title=shlex.join(summary.run.command) if summary.run.command else "PyTorch trace",
-        findings=[(finding, stake(finding, summary)) for finding in summary.findings],
+        findings=[(finding, stake(finding, summary)) for finding in summary.rows(FINDINGS)],
         caveat=caveat(summary),
         all_clear=all_clear(summary),
         overview=[(label, text) for label, text in overview(summary) if label != "Program"],
@@ -69,7 +56,7 @@ def write(report: Report, file: BinaryIO) -> None:
 def _tables(report: Report) -> list[dict[str, Any]]:
     return [
         {
-            "title": ", ".join(filter(None, (SECTIONS[by].title, report.part_of_run(by)))),
+            "title": ", ".join(filter(None, (section.title, report.part_of_run(by)))),
             "columns": columns_of(by),
             "rows": [
                 [printable(v) if isinstance(v, str) else v for v in vars(row).values()]
@@ -77,8 +64,8 @@ def _tables(report: Report) -> list[dict[str, Any]]:
             ],
             "count": len(rows),
         }
-        for by in _TABLES
-        if (rows := report.rows(by)) and (by != "rank" or len(rows) > 1)
+        for by, (_, section) in SECTIONS.items()
+        if section.in_page and (rows := report.rows(by)) and (by != "rank" or len(rows) > 1)
     ]
 
 

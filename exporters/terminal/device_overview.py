@@ -3,48 +3,39 @@
 from collections.abc import Iterator, Mapping
 
 from pprof_run.analysis.summary import Summary
+from pprof_run.analysis.tables.coverage import COVERAGE
+from pprof_run.analysis.tables.device.breakdown import BREAKDOWN, BUSY_PARTS, IDLE_CAUSES, BreakdownRow
+from pprof_run.analysis.tables.device.critical_path import CRITICAL_PATH
+from pprof_run.analysis.tables.device.devices import DEVICES, GAUGES_FAILURE, UNTRACED_DEVICES, DeviceRow
+from pprof_run.analysis.tables.device.kernels import KERNEL_CLASSES
+from pprof_run.analysis.tables.device.syncs import SYNC_EVENTS
+from pprof_run.analysis.tables.host.steps import STEPS
 from pprof_run.exporters.terminal.short_names import short_kernel_name, short_op_name
-from pprof_run.model.results.rows import BreakdownRow, DeviceRow
 from pprof_run.model.text import duration_text, listed, size_text
 
-IDLE_CAUSES = {
-    "idle_data_ns": "loading data",
-    "idle_in_sync_ns": "host in a sync",
-    "idle_after_sync_ns": "drained by a sync",
-    "idle_host_ns": "host too slow to launch",
-    "idle_stream_wait_ns": "waiting on a stream",
-    "idle_launch_delay_ns": "launch delay",
-    "idle_unresolved_ns": "queued work held back (unresolved)",
-    "idle_profiler_ns": "profiler",
-}
-_PARTS = {
-    "compute_ns": "compute",
-    "communication_ns": "communication",
-    "copy_ns": "copies",
-    "idle_ns": "idle",
-}
 _MOST_DEVICES = 4
 _ON_HOST = ("op", "scope", "host", "profiler")
 _NAME_WIDTH = 40
 
 
 def device_overview(summary: Summary) -> Iterator[tuple[str, str]]:
-    if not summary.devices:
-        yield "Device", "not collected" if summary.devices is None else "did no work"
+    if not (devices := summary[DEVICES]):
+        yield "Device", "not collected" if devices is None else "did no work"
         yield from _gauges(summary)
         return
-    for position, row in enumerate(summary.devices[:_MOST_DEVICES]):
+    coverage = summary[COVERAGE]
+    for position, row in enumerate(devices[:_MOST_DEVICES]):
         share = f" ({row.busy_ns / row.span_ns:.0%})" if row.span_ns else ""
         load = f"busy {duration_text(row.busy_ns)} of {duration_text(row.span_ns)}{share}"
-        load += " in the traced steps" * (summary.coverage.traced_steps is not None)
+        load += " in the traced steps" * bool(coverage and coverage.traced_steps is not None)
         yield "" if position else "Device", f"{_name(summary, row)} {load}" + f", {row.name}" * bool(row.name)
-    if len(summary.devices) > _MOST_DEVICES:
-        yield "", f"and {len(summary.devices) - _MOST_DEVICES:,} more, listed by --format json"
+    if len(devices) > _MOST_DEVICES:
+        yield "", f"and {len(devices) - _MOST_DEVICES:,} more, listed by --format json"
     yield from _gauges(summary)
     yield from _breakdown(summary)
-    if summary.kernel_classes and summary.kernel_classes[0].name != "other":
-        yield "Kernels", _shares({row.name: row.total_ns for row in summary.kernel_classes})
-    if (path := summary.critical_path) and path.rows:
+    if (classes := summary[KERNEL_CLASSES]) and classes[0].name != "other":
+        yield "Kernels", _shares({row.name: row.total_ns for row in classes})
+    if (path := summary[CRITICAL_PATH]) and path.rows:
         sides = dict.fromkeys(("host", "device", "waits"), 0)
         for each in path.rows:
             sides["host" if each.kind in _ON_HOST else "waits" if each.kind == "wait" else "device"] += (
@@ -53,26 +44,31 @@ def device_overview(summary: Summary) -> Iterator[tuple[str, str]]:
         top = path.rows[0]
         name = (short_op_name if top.kind in _ON_HOST else short_kernel_name)(top.name, _NAME_WIDTH)
         yield "Bound by", f"{_shares(sides)}; most of all {name} {top.total_ns / path.total_ns:.0%}"
-    if summary.sync_events:
-        yield "Sync events", ", ".join(f"{count:,} {kind}" for kind, count in summary.sync_events.items())
+    if sync_events := summary[SYNC_EVENTS]:
+        yield "Sync events", ", ".join(f"{count:,} {kind}" for kind, count in sync_events.items())
 
 
 def _name(summary: Summary, row: DeviceRow) -> str:
-    several_ranks = len({each.rank for each in summary.devices or ()}) > 1
-    return f"{row.backend or 'device'}:{row.device}" + (f" of rank {row.rank}" if several_ranks else "")
+    if row.device is None and not row.span_ns:  # it is known only by its gauges
+        return row.name or "a GPU"
+    devices, name = summary.rows(DEVICES), f"{row.backend or 'device'}:{row.device}"
+    name += f" of rank {row.rank}" * any(each.rank != row.rank for each in devices)
+    namesakes = sum(
+        (each.rank, each.device, each.backend) == (row.rank, row.device, row.backend) for each in devices
+    )
+    return f"{name} ({row.uuid[:12]})" if namesakes > 1 and row.uuid else name
 
 
 def _gauges(summary: Summary) -> Iterator[tuple[str, str]]:
-    cuda = [row for row in summary.devices or () if row.backend == "cuda"]
-    named = [(_name(summary, row), row) for row in cuda] + [
-        (row.name or "a GPU", row) for row in summary.untraced_devices
+    cuda = [row for row in summary.rows(DEVICES) if row.backend == "cuda"]
+    rows = cuda + summary.rows(UNTRACED_DEVICES)
+    if len(rows) > _MOST_DEVICES:  # those that were throttled matter most
+        rows.sort(key=lambda row: -(row.throttled_ns or 0))
+    lines = [
+        f"{_name(summary, row)} {_readings(row)}" for row in list(filter(_readings, rows))[:_MOST_DEVICES]
     ]
-    # Of many devices, those that were held back matter most.
-    if len(named) > _MOST_DEVICES:
-        named.sort(key=lambda each: -(each[1].throttled_ns or 0))
-    lines = [f"{name} {text}" for name, row in named if (text := _readings(row))][:_MOST_DEVICES]
-    if summary.gauges_failure:
-        lines.append(f"{'partly missing' if lines else 'not collected'}: {summary.gauges_failure}")
+    if summary[GAUGES_FAILURE]:
+        lines.append(f"{'partly missing' if lines else 'not collected'}: {summary[GAUGES_FAILURE]}")
     elif cuda and not lines and summary.run.collector:
         lines.append("not collected")
     for position, line in enumerate(lines):
@@ -97,8 +93,8 @@ def _readings(row: DeviceRow) -> str:
 
 def steady_breakdown(summary: Summary) -> list[BreakdownRow]:
     """Of all devices, in the steady steps if there are any."""
-    steady = set(summary.steps.index[summary.steps.steady].tolist()) if summary.steps else set()
-    rows = summary.breakdown or []
+    steady = set(steps.index[steps.steady].tolist()) if (steps := summary[STEPS]) else set()
+    rows = summary.rows(BREAKDOWN)
     return [row for row in rows if row.step in steady] or [row for row in rows if row.step is None]
 
 
@@ -111,14 +107,15 @@ def _breakdown(summary: Summary) -> Iterator[tuple[str, str]]:
         return sum(getattr(row, field) for row in rows)
 
     if total("wall_ns"):
-        yield label, _shares({name: total(field) for field, name in _PARTS.items()})
+        yield (
+            label,
+            _shares({name: total(field) for field, name in (BUSY_PARTS | {"idle_ns": "idle"}).items()}),
+        )
     if total("idle_ns"):
         yield "Idle because", _shares({name: total(field) for field, name in IDLE_CAUSES.items()})
     if communication := total("all_communication_ns"):
-        yield (
-            "Overlap",
-            f"compute hides {1 - total('communication_ns') / communication:.0%} of the communication",
-        )
+        hidden = 1 - total("communication_ns") / communication
+        yield "Overlap", f"compute hides {hidden:.0%} of the communication"
 
 
 def _shares(amounts: Mapping[str, int]) -> str:

@@ -3,11 +3,17 @@
 import os
 import shlex
 import signal
-from collections import Counter
 from collections.abc import Iterator
 
 from pprof_run.analysis.summary import Summary
-from pprof_run.analysis.tables.host.waits import garbage_collection
+from pprof_run.analysis.tables.coverage import EVENTS, FAULTS
+from pprof_run.analysis.tables.device.devices import DEVICES
+from pprof_run.analysis.tables.host.compilation import COMPILATION
+from pprof_run.analysis.tables.host.processes import PROCESSES, SYSTEM
+from pprof_run.analysis.tables.host.ranks import RANKS
+from pprof_run.analysis.tables.host.steps import STEPS
+from pprof_run.analysis.tables.host.waits import GARBAGE_COLLECTION
+from pprof_run.analysis.tables.memory.peaks import MEMORY
 from pprof_run.analysis.timeline.steps import Phase
 from pprof_run.exporters.terminal.device_overview import device_overview, steady_breakdown
 from pprof_run.model.results.rows import Finding
@@ -25,7 +31,7 @@ def overview(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "Run", _run(summary)
     yield "Recorded", _recorded(summary)
     yield "Steps", _steps(summary)
-    if compiled := summary.compilation:
+    if compiled := summary[COMPILATION]:
         recompiles = count_of(compiled.recompiles, "recompile")
         again = f", of which {duration_text(compiled.recompile_ns)} in {recompiles}"
         yield "Compiling", duration_text(compiled.total_ns) + (again if compiled.recompiles else "")
@@ -33,43 +39,40 @@ def overview(summary: Summary) -> Iterator[tuple[str, str]]:
     yield from device_overview(summary)
     yield from _memory(summary)
     yield from _system(summary)
-    if in_flight := Counter(event.name for event in summary.run.in_flight):
+    if in_flight := list(dict.fromkeys(event.name for event in summary.run.in_flight)):
         more = len(in_flight) - _MOST_LISTED
-        yield (
-            "In flight",
-            ", ".join(list(in_flight)[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else ""),
-        )
+        yield "In flight", ", ".join(in_flight[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)
 
 
 def stake(finding: Finding, summary: Summary) -> str:
     """What a finding costs."""
     if not finding.cost_ns:
         return "costs memory"
-    steps = summary.steps
+    steps = summary[STEPS]
     if not steps or (len(steps) == 1 and steps.phase[0] != Phase.STEADY):
         return f"{duration_text(finding.cost_ns)} in all"
     mean_ns = int(
         steps.durations[steps.steady | (steps.phase == Phase.COMPILE) * (finding.rule == "recompile")].mean()
     )
     share = f" ({finding.cost_ns / mean_ns:.0%})" if finding.cost_ns <= mean_ns else ""
-    whose = f" on rank {finding.rank}" if finding.rank is not None and len(summary.ranks) > 1 else ""
+    whose = f" on rank {finding.rank}" if finding.rank is not None and len(summary.rows(RANKS)) > 1 else ""
     return f"{duration_text(finding.cost_ns)} a step{share}{whose * (finding.rule != 'straggler')}"
 
 
 def caveat(summary: Summary) -> str | None:
     """What comes before any findings, and in place of `all_clear`."""
     if summary.run.lacks_device_work:
-        amount = "Some device work is" if summary.devices else "The device's work is"
+        amount = "Some device work is" if summary[DEVICES] else "The device's work is"
         return f"{amount} missing, so findings may be missing or wrong. A notice below says why."
-    if summary.faults:
+    if summary[FAULTS]:
         return "Part of the analysis failed, so findings may be missing. A notice below says which."
     return None
 
 
 def all_clear(summary: Summary) -> str:
-    if not summary.events:
+    if not summary[EVENTS]:
         return "No findings, as nothing was recorded."
-    if not summary.steps or not (summary.steps.phase == Phase.STEADY).any():
+    if not (steps := summary[STEPS]) or not (steps.phase == Phase.STEADY).any():
         return "No findings, though most rules need steady steps and this run has none."
     if not summary.run.ops_collected or not {"all", "top"} & set(summary.run.scopes or ["all"]):
         return "No findings, though some rules need ops that were not recorded."
@@ -86,17 +89,17 @@ def _run(summary: Summary) -> str:
         parts.append(
             f"exit status {status}" if status >= 0 else f"killed by {names.get(-status, f'signal {-status}')}"
         )
-    if len(summary.processes) > 1:
-        parts.append(count_of(len(summary.processes), "process", "processes"))
-    if peaks := [process.peak_rss_bytes for process in summary.processes if process.peak_rss_bytes]:
+    if len(summary.rows(PROCESSES)) > 1:
+        parts.append(count_of(len(summary.rows(PROCESSES)), "process", "processes"))
+    if peaks := [process.peak_rss_bytes for process in summary.rows(PROCESSES) if process.peak_rss_bytes]:
         parts.append(
-            f"peak memory {size_text(max(peaks))}" + (" in one" if len(summary.processes) > 1 else "")
+            f"peak memory {size_text(max(peaks))}" + (" in one" if len(summary.rows(PROCESSES)) > 1 else "")
         )
     return ", ".join(parts)
 
 
 def _recorded(summary: Summary) -> str:
-    run, parts = summary.run, [count_of(summary.events, "event")]
+    run, parts = summary.run, [count_of(summary[EVENTS] or 0, "event")]
     if run.scopes and run.scopes != ["all"]:
         parts.append(f"only --scopes={','.join(run.scopes)}")
     if not run.ops_collected:
@@ -109,15 +112,12 @@ def _recorded(summary: Summary) -> str:
 
 
 def _steps(summary: Summary) -> str:
-    steps = summary.steps
+    steps = summary[STEPS]
     if steps is None:
         return "not collected"
     if steps.median_ns is None or steps.slowest is None:
-        return (
-            "none recorded"
-            if summary.run.collector
-            else "none found (no ProfilerStep range and no optimizer step)"
-        )
+        unmarked = "none found (no ProfilerStep range and no optimizer step)"
+        return "none recorded" if summary.run.collector else unmarked
     if len(steps) == 1:
         return f"1, of {duration_text(steps.median_ns)}"
     text = f"{len(steps):,}, median {duration_text(steps.median_ns)}"
@@ -130,37 +130,36 @@ def _steps(summary: Summary) -> str:
 
 
 def _waits(summary: Summary) -> Iterator[tuple[str, str]]:
-    loading = max(summary.ranks, key=lambda row: row.data_ns or 0, default=None)
+    loading = max(summary.rows(RANKS), key=lambda row: row.data_ns or 0, default=None)
     if loading and loading.data_ns:
         each = f"{duration_text(loading.data_per_step_ns)} a step, " if loading.data_per_step_ns else ""
-        whose = f" on rank {loading.rank}" if len(summary.ranks) > 1 else ""
+        whose = f" on rank {loading.rank}" if len(summary.rows(RANKS)) > 1 else ""
         yield "Data", f"waiting for data{whose}: {each}{duration_text(loading.data_ns)} in all"
 
 
 def _system(summary: Summary) -> Iterator[tuple[str, str]]:
     parts = []
-    if systems := summary.systems:
+    if systems := summary[SYSTEM]:
         cpu, rss = max(row.peak_cpu_percent for row in systems), max(row.peak_rss_bytes for row in systems)
         read, written = sum(row.read_bytes for row in systems), sum(row.written_bytes for row in systems)
         parts.append(f"peak CPU {cpu}% and memory {size_text(rss)}" + " on one machine" * (len(systems) > 1))
         parts.append(f"disk read {size_text(read)}, written {size_text(written)}")
-    collections, *times = garbage_collection(summary.waits)
-    if collections:
-        total, longest = map(duration_text, times)
-        parts.append(f"{count_of(collections, 'garbage collection')} took {total}, the longest {longest}")
+    if (pauses := summary[GARBAGE_COLLECTION]) and pauses.count:
+        total, longest = duration_text(pauses.total_ns), duration_text(pauses.longest_ns)
+        parts.append(f"{count_of(pauses.count, 'garbage collection')} took {total}, the longest {longest}")
     if parts:
         yield "System", "; ".join(parts)
 
 
 def _memory(summary: Summary) -> Iterator[tuple[str, str]]:
-    for position, row in enumerate((summary.memory or [])[:_MOST_LISTED]):
+    for position, row in enumerate((summary.rows(MEMORY))[:_MOST_LISTED]):
         parts = sorted(
             ((size, name.replace("_", " ")) for name, size in row.at_peak.items() if size), reverse=True
         )
-        owner = f" of process {row.pid}" if len(summary.processes) > 1 else ""
+        owner = f" of process {row.pid}" if len(summary.rows(PROCESSES)) > 1 else ""
         split = ", ".join(f"{name} {size_text(size)}" for size, name in parts)
         yield "" if position else "Memory", f"{row.device}{owner} peak {size_text(row.peak_bytes)}: {split}"
-    for row in summary.memory or ():
+    for row in summary.rows(MEMORY):
         for failure in row.out_of_memory[-1:]:
             place = (
                 " at ".join(filter(None, (failure.op, os.path.basename(failure.where or ""))))

@@ -9,8 +9,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from pprof_run.exporters.terminal.sections import Section
-from pprof_run.exporters.terminal.short_names import elide, shorten_apart
+from pprof_run.analysis.tables.table import Section
+from pprof_run.exporters.terminal.short_names import SHORTENERS, elide, shorten_apart
 from pprof_run.model.text import duration_text, printable
 
 _WIDTH, _WIDEST = 80, 140
@@ -65,7 +65,9 @@ def section_lines(
     room = max(width - cell_len(heading), _NARROWEST_LABEL)
     title = section.title + (f" ({len(shown):,} of {len(rows):,})" if len(shown) < len(rows) else "")
     lines = [Text(set_cell_size(title, room) + heading, "bold")]
-    labels = shorten_apart([printable(section.label(row)) for row in shown], section.shorten, room)
+    labels = shorten_apart(
+        [printable(section.label(row)) for row in shown], SHORTENERS[section.shorten], room
+    )
     for row, label, numbers in zip(shown, labels, figures, strict=True):
         lines.append(Text.assemble((set_cell_size(label, room), "cyan"), numbers))
         if section.detail:

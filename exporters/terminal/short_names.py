@@ -98,3 +98,14 @@ def _mangled_words(name: str) -> list[str]:
         position = length.end() + int(length[0])
         words.append(name[length.end() : position])
     return [word for word in words if not word.startswith("_GLOBAL__N")]
+
+
+SHORTENERS: dict[str, Callable[[str, int], str]] = {
+    "middle": elide,
+    "end": lambda text, width: text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…",
+    "op": short_op_name,
+    "kernel": short_kernel_name,
+    "op or kernel": lambda name, width: (short_op_name if _BACKWARD_NODE in name else short_kernel_name)(
+        name, width
+    ),
+}

@@ -1,24 +1,19 @@
 """How the table words a sync, and merges those of one place."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from typing import Any
 
+from pprof_run.analysis.tables.device.syncs import SyncRow, sync_place
+from pprof_run.analysis.tables.table import Columns
 from pprof_run.analysis.timeline.stream_waits import UNRESOLVED
 from pprof_run.exporters.terminal.short_names import short_kernel_name, short_op_name
-from pprof_run.model.results import rows
+from pprof_run.model.text import duration_text
 
 _SYNC_TIMES = ("blocked_ns", "idle_after_ns", "blocked_per_step_ns", "idle_per_step_ns")
 
 
-def sync_place(row: rows.SyncRow) -> str:
-    if row.where is None:
-        return row.op or row.call
-    return f"{os.path.basename(row.where)}  {row.code or row.op or row.call}"
-
-
-def sync_detail(row: rows.SyncRow, width: int) -> str:
+def sync_detail(row: SyncRow, width: int) -> str:
     cause = f"{row.call} in {row.op}" if row.op and row.where and row.code else row.call
     lead = "" if cause == sync_place(row) else f"{short_op_name(cause, width * 3 // 5)}, "
     if row.waited_for is None:
@@ -29,13 +24,9 @@ def sync_detail(row: rows.SyncRow, width: int) -> str:
     return lead + short_kernel_name(row.waited_for, width - len(lead))
 
 
-def recurs(row: rows.SyncRow) -> bool:
-    return bool(row.calls_per_step)
-
-
-def syncs_by_place(syncs: Sequence[rows.SyncRow]) -> list[rows.SyncRow]:
+def syncs_by_place(syncs: Sequence[SyncRow]) -> list[SyncRow]:
     """For the default screen: a copy and its sync are one row, and what recurs comes before set-up."""
-    places: dict[object, list[rows.SyncRow]] = {}
+    places: dict[object, list[SyncRow]] = {}
     for row in syncs:
         places.setdefault((row.where, row.op or row.call), []).append(row)
     merged = []
@@ -46,19 +37,19 @@ def syncs_by_place(syncs: Sequence[rows.SyncRow]) -> list[rows.SyncRow]:
         figures |= {
             field: max(getattr(row, field) or 0 for row in parts) for field in ("calls", "calls_per_step")
         }
-        merged.append(
-            dataclasses.replace(
-                max(parts, key=lambda row: row.blocked_ns * bool(row.waited_for) + row.idle_after_ns),
-                **figures,
-            )
-        )
-    return sorted(merged, key=lambda row: (not recurs(row), -(row.idle_per_step_ns or 0)))
+        main = max(parts, key=lambda row: row.blocked_ns * bool(row.waited_for) + row.idle_after_ns)
+        merged.append(dataclasses.replace(main, **figures))
+    return sorted(merged, key=lambda row: (not row.calls_per_step, -(row.idle_per_step_ns or 0)))
 
 
-def how_often(row: rows.SyncRow) -> str:
-    return (
-        f"{row.calls_per_step:,.{0 if (row.calls_per_step or 0) >= 10 else 2}f}".removesuffix(".00")
-        + " a step"
-        if recurs(row)
-        else f"{row.calls:,} in all"
-    )
+def _how_often(row: SyncRow) -> str:
+    if not (each := row.calls_per_step):
+        return f"{row.calls:,} in all"
+    return f"{each:,.{0 if each >= 10 else 2}f}".removesuffix(".00") + " a step"
+
+
+PER_STEP: Columns = {
+    "calls": _how_often,
+    "blocked": lambda row: duration_text(row.blocked_per_step_ns if row.calls_per_step else row.blocked_ns),
+    "then idle": lambda row: duration_text(row.idle_per_step_ns if row.calls_per_step else row.idle_after_ns),
+}

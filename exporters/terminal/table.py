@@ -6,12 +6,17 @@ from typing import BinaryIO
 from rich.console import Console
 from rich.text import Text
 
+from pprof_run.analysis.tables.device.devices import DEVICES
+from pprof_run.analysis.tables.device.kernels import KERNELS
+from pprof_run.analysis.tables.device.syncs import SYNCS
+from pprof_run.analysis.tables.host.ranges import OPS_OUTSIDE_COMPILATION, SCOPES_OUTSIDE_COMPILATION
+from pprof_run.analysis.tables.host.ranks import RANKS
+from pprof_run.analysis.tables.registry import SECTIONS
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.terminal.overview import all_clear, caveat, overview, stake
 from pprof_run.exporters.terminal.screen import labelled, screen, section_lines
-from pprof_run.exporters.terminal.sections import SECTIONS, SYNCS_PER_STEP
 from pprof_run.exporters.terminal.short_names import elide
-from pprof_run.exporters.terminal.syncs import syncs_by_place
+from pprof_run.exporters.terminal.syncs import PER_STEP, sync_detail, syncs_by_place
 from pprof_run.model.text import listed, printable
 
 extension = ".txt"
@@ -23,15 +28,15 @@ _ROWS_WITH_BY = 25
 _RANKS = 8
 _ROWS_ON_THE_HOST = {"op": 12, "scope": 5}
 _ROWS_WITH_A_DEVICE = {"sync": 3, "kernel": 5, "op": 6, "scope": 3}
-_ROWS_OF_DETAIL = {"line": 5, "module": 4, "shape": 4, "memory": 4, "backend": 3}
+_ROWS_OF_DETAIL = {by: section.at_a_glance for by, (_, section) in SECTIONS.items() if section.at_a_glance}
 
 
 def write(report: Report, file: BinaryIO) -> None:
     with screen(file) as console:
-        _print(report, console)
+        console.print(Text("\n").join(_lines(report, console)), soft_wrap=True)
 
 
-def _print(report: Report, console: Console) -> None:
+def _lines(report: Report, console: Console) -> list[Text]:
     view, summary = report.view, report.summary
     head = labelled(
         console, [(label, elide(text, 2 * console.width)) for label, text in overview(summary)], "bold"
@@ -54,24 +59,26 @@ def _print(report: Report, console: Console) -> None:
         ]
         if view.by or view.top or len(head + body + notices) < _SCREEN_LINES:
             break
-    console.print(Text("\n").join([*head, *body, *[Text()] * bool(notices), *notices]), soft_wrap=True)
+    return [*head, *body, *[Text()] * bool(notices), *notices]
 
 
 def _default_screen(report: Report) -> dict[str, int]:
     summary = report.summary
-    counts = _ROWS_WITH_A_DEVICE if summary.devices or summary.syncs else _ROWS_ON_THE_HOST
-    counts = {"rank": _RANKS, **counts} if len(summary.ranks) > 1 else counts
+    counts = _ROWS_WITH_A_DEVICE if summary[DEVICES] or summary[SYNCS] else _ROWS_ON_THE_HOST
+    counts = {"rank": _RANKS, **counts} if len(summary.rows(RANKS)) > 1 else counts
     counts = {**counts, **{by: count for by, count in _ROWS_OF_DETAIL.items() if report.all_rows(by)}}
-    return {"work" if by == "kernel" and not summary.kernels else by: count for by, count in counts.items()}
+    return {"work" if by == "kernel" and not summary[KERNELS] else by: count for by, count in counts.items()}
 
 
 def _section(report: Report, by: str, count: int, width: int) -> list[Text]:
     view, summary = report.view, report.summary
-    steady = {"op": summary.ops_outside_compilation, "scope": summary.scopes_outside_compilation}.get(by)
-    section, rows, whole = SECTIONS[by], report.matching_rows(by), report.all_rows(by) or ()
+    steady = {"op": summary[OPS_OUTSIDE_COMPILATION], "scope": summary[SCOPES_OUTSIDE_COMPILATION]}.get(by)
+    section, rows, whole = SECTIONS[by][1], report.matching_rows(by), report.all_rows(by) or ()
+    if by == "sync":
+        section = section._replace(detail=sync_detail)
     if rows and not view.by:
         if by == "sync":
-            section, rows = SYNCS_PER_STEP, syncs_by_place(rows)
+            section, rows = section._replace(columns=PER_STEP), syncs_by_place(rows)
         elif by == "rank":
             rows = sorted(rows, key=lambda row: not row.straggler) if len(rows) > count else rows
         elif by == "shape":

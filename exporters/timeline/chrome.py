@@ -1,6 +1,5 @@
 """The Chrome trace, in torch.profiler's vocabulary. It is formatted a column at a time."""
 
-import dataclasses
 import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,8 @@ import orjson
 from numpy.typing import NDArray
 
 from pprof_run.analysis.faults import Faults
+from pprof_run.analysis.findings.finder import FINDINGS
+from pprof_run.analysis.tables.coverage import FAULTS
 from pprof_run.analysis.timeline.work import calls_behind
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.timeline.counters import counters
@@ -53,8 +54,8 @@ def write(report: Report, file: BinaryIO) -> None:
             "the timeline's counters", lambda: list(counters(trace, study.allocations, writer.base_ns)), []
         )
         summary = summarizing.result()
-        failed = [*(summary.faults if summary else ()), *faults.notices]
-        file.write(writer.header(summary.findings if summary else [], failed))
+        failed = [*(summary.rows(FAULTS) if summary else ()), *faults.notices]
+        file.write(writer.header(summary.rows(FINDINGS) if summary else [], failed))
         while formatting:
             file.writelines(formatting.popleft().result())
             formatting.extend(pool.submit(list, part) for part in itertools.islice(parts, 1))
@@ -94,7 +95,7 @@ class _Writer:
                 tracks=self._tracks,
                 stacks=trace.stacks,
                 steps=None if trace.steps is None else list(map(embedded.PackedSteps.of, trace.steps)),
-                totals=trace.totals and dataclasses.replace(trace.totals, faults=faults),
+                totals=trace.totals and trace.totals | {FAULTS.name: faults},
                 findings=findings,
                 systems=trace.systems,
             ),

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import orjson
 
-from pprof_run.analysis.tables.device.gauges import gauges_by_pid, gauges_without_a_track
 from pprof_run.analysis.tables.memory.peaks import memory_course
 from pprof_run.analysis.timeline.allocations import Allocations
+from pprof_run.analysis.timeline.gauges import gauges_by_pid, gauges_without_a_track
 from pprof_run.model.system import THROTTLE_REASONS, Gauges, Readings
 from pprof_run.model.trace import Trace
 

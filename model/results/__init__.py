@@ -1,1 +1,1 @@
-"""The rows that analyses give and traces store."""
+"""The results that a trace carries beside its events."""

@@ -25,7 +25,7 @@ from pprof_run.model.kinds import (
     current_category,
 )
 from pprof_run.model.nesting import Intervals, enclosing, parents
-from pprof_run.model.run import Run
+from pprof_run.model.run import Process, Run
 from pprof_run.model.sides import Sides
 from pprof_run.model.text import count_of, listed
 from pprof_run.model.trace import Events, Flows, Trace
@@ -37,11 +37,12 @@ from pprof_run.readers.chrome.lifting import whole_number
 from pprof_run.readers.chrome.merged_ranks import with_ranks_apart
 from pprof_run.readers.chrome.misplaced import with_frames_at_home, with_syncs_on_their_devices
 
-_PHASES = ("X", "B", "E", "i", "I", "s", "f", "M")
+_TYPES = ("X", "B", "E", "i", "I", "s", "f", "M")
 _LEGACY_PID = "CPU functions"
 _LEGACY_OP = re.compile(r".*::|\w+Backward\d*$")  # that format does not tell ops from scopes
 _FILE_KEYS = {"schemaVersion", "displayTimeUnit", "baseTimeNanoseconds", "traceName", embedded.KEY}
 _LATEST_BASE_NS = 1 << 62
+_WITH_PROPERTIES = (None, "cuda", "xpu", "mtia")
 
 
 def read_chrome(path: Path, lean: bool = False, jobs: int = 1) -> Trace:
@@ -61,9 +62,9 @@ def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
     counts = np.bincount(entries.key, minlength=len(entries.keys))
     keys, moved = with_frames_at_home(entries.keys, counts)
     entries, notices = entries._replace(keys=keys), notices + moved
-    for phase in sorted({key.ph for key in entries.keys} - {*_PHASES, *["C"] * bool(ours)}):
-        count = count_of(int(counts[[key.ph == phase for key in entries.keys]].sum()), "event")
-        notices.append(f"Left out {count} of phase {phase!r}, which torch.profiler does not write.")
+    for unknown in sorted({key.ph for key in entries.keys} - {*_TYPES, *["C"] * bool(ours)}):
+        count = count_of(int(counts[[key.ph == unknown for key in entries.keys]].sum()), "event")
+        notices.append(f"Left out {count} of type {unknown!r}, which torch.profiler does not write.")
 
     # What our exporter draws is no part of the recording.
     drawn = {CRITICAL_PATH_CATEGORY, STEP_CATEGORY, *[FRAME_CATEGORY] * bool(ours.stacks)} if ours else set()
@@ -104,7 +105,7 @@ def _to_trace(path: Path, lean: bool, jobs: int) -> Trace:
     if not ours:
         trace = with_ranks_apart(trace, lanes.given_pids)
         trace = _with_inferred_run(without_absurd_times(trace, base_ns))
-    trace = _with_flows(trace.ordered(), entries, base_ns, lanes).with_notices(*notices)
+    trace = _with_flows(_with_device_names(trace).ordered(), entries, base_ns, lanes).with_notices(*notices)
     return trace if ours else with_syncs_on_their_devices(trace)
 
 
@@ -144,7 +145,7 @@ def _pair_begins(entries: Entries) -> list[str]:
         return []
     is_begin, time = _having(entries, lambda key: key.ph == "B")[rows], entries.start[rows]
     # Where every end names its begin, pairs may cross, as Python frames and scopes do.
-    begun, ended = ({key.name for key in entries.keys if key.ph == phase} for phase in "BE")
+    begun, ended = ({key.name for key in entries.keys if key.ph == side} for side in "BE")
     by_name = ended <= begun
     series = intern((str(key.pid), str(key.tid), by_name and key.name) for key in entries.keys)[1]
     end, strays = paired_ends(series[entries.key[rows]], time, is_begin)
@@ -212,6 +213,23 @@ def _with_inferred_run(trace: Trace) -> Trace:
         ops_collected=bool(events.is_any(HOST_RANGES).any()),
         devices_collected=bool(events.is_any((Kind.RUNTIME_CALL, *ON_DEVICE)).any()),
     )
+
+
+def _with_device_names(trace: Trace) -> Trace:
+    given, names = trace.metadata.get("deviceProperties"), dict[str, set[str]]()
+    for each in given if isinstance(given, list) else ():
+        if isinstance(each, dict) and isinstance(name := each.get("name"), str) and name.strip():
+            names.setdefault(str(each.get("id")), set()).add(name.strip())
+    of_all = set().union(*names.values())
+
+    def named(process: Process) -> Process:
+        """On ROCm, a device's number need not be among the ids. It is then named if all are alike."""
+        own = names.get(str(process.device), of_all)
+        if process.device is None or len(own) != 1 or process.backend not in _WITH_PROPERTIES:
+            return process
+        return dataclasses.replace(process, device_name=process.device_name or min(own))
+
+    return dataclasses.replace(trace, processes=list(map(named, trace.processes)))
 
 
 def _with_flows(trace: Trace, ends: Entries, base_ns: int, lanes: LaneTable) -> Trace:

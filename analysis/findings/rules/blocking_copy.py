@@ -1,18 +1,17 @@
-"""Pageable or blocking copies hold the host up."""
+"""Pageable or blocking copies block the host."""
 
 import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import Scene
-from pprof_run.analysis.findings.rules.device_idle import idle_caused, times
+from pprof_run.analysis.findings.scene import Scene
 from pprof_run.model.columns import NONE, Ints, is_in
 from pprof_run.model.kinds import MAYBE_PAGEABLE_COPY, PAGEABLE_COPY
 from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import duration_text, size_text
 
-_LEAST_HELD_SHARE, _LEAST_SHARE = 0.05, 0.02
+_LEAST_BLOCKED_SHARE, _LEAST_SHARE = 0.05, 0.02
 _LARGEST_VALUE_BYTES = 64 << 10  # up to this, a copy to the host is the program reading a value
 _TO_DEVICE = re.compile(r".*H(to|2)D")
 _TO_HOST = re.compile(r".*D(to|2)H")
@@ -40,13 +39,13 @@ def find(scene: Scene) -> Iterator[Finding]:
         return
     timeline, chosen, calls = scene.timeline, _copies_in(scene), calls_in(scene)
     rows = timeline.work.rows[timeline.copies.items[chosen]]
-    held, held_ns = timeline.spans(calls), scene.per_step(scene.events.durations(calls))
-    idle_ns = idle_caused(scene, np.flatnonzero(np.isin(timeline.blocking.rows, calls))).sum()
+    blocked, blocked_ns = timeline.spans(calls), scene.per_step(scene.events.durations(calls))
+    idle_ns = scene.idle_caused(np.flatnonzero(np.isin(timeline.blocking.rows, calls))).sum()
     busy = timeline.work.spans(scene.device_items[~is_in(scene.device_items, timeline.copies.items[chosen])])
     # While the host waits behind other work, the device loses nothing.
-    lost_ns = held.total_ns - busy.within(*held).sum() + idle_ns
-    cost_ns = min(held_ns, scene.per_step(int(lost_ns)))
-    if not (scene.matters(held_ns, _LEAST_HELD_SHARE) and scene.matters(cost_ns, _LEAST_SHARE)):
+    lost_ns = blocked.total_ns - busy.within(*blocked).sum() + idle_ns
+    cost_ns = min(blocked_ns, scene.per_step(int(lost_ns)))
+    if not (scene.matters(blocked_ns, _LEAST_BLOCKED_SHARE) and scene.matters(cost_ns, _LEAST_SHARE)):
         return
     sizes, lengths = scene.trace.sides.copied_bytes.at(rows), scene.events.durations(rows) + 1
     size = f" ({size_text(scene.per_step(sizes))})" if (sizes >= 0).all() else ""
@@ -56,9 +55,8 @@ def find(scene: Scene) -> Iterator[Finding]:
     )
     sort = "pageable" if is_pageable else "blocking, perhaps pageable," if may_be_pageable else "blocking"
     message = (
-        f"A {sort} copy to the {'device' if is_upload else 'host'} runs "
-        f"{times(len(rows) / len(scene.start))} a step{size} and holds the host for "
-        f"{duration_text(held_ns)}. "
+        f"A {sort} copy to the {'device' if is_upload else 'host'} runs {scene.how_often(len(rows))}{size} "
+        f"and holds the host for {duration_text(blocked_ns)}. "
         f"The device computes nothing for {duration_text(cost_ns)} as a result."
     )
     advice = (
@@ -68,4 +66,4 @@ def find(scene: Scene) -> Iterator[Finding]:
         else "Copy into a pinned tensor with non_blocking=True, and read it after a later sync."
     )
     longest = calls[scene.events.durations(calls) * 4 >= scene.events.durations(calls).max()]
-    yield scene.finding("blocking-copy", cost_ns, scene.place(longest), message, advice)
+    yield scene.finding(cost_ns, scene.place(longest), message, advice)

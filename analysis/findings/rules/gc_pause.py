@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import MILLISECOND, Scene
+from pprof_run.analysis.findings.scene import MILLISECOND, Scene
 from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import count_of, duration_text
 
@@ -35,6 +35,4 @@ def find(scene: Scene) -> Iterator[Finding]:
             "Call gc.freeze() once the model and data are loaded, and drop any gc.collect() from the loop. "
             "If pauses remain, raise gc.set_threshold()."
         )
-        yield scene.finding(
-            "gc-pause", cost_ns, scene.place(rows[lengths >= _BRIEFEST_STALL_NS]), message, advice
-        )
+        yield scene.finding(cost_ns, scene.place(rows[lengths >= _BRIEFEST_STALL_NS]), message, advice)

@@ -1,12 +1,12 @@
 """A repeated sync leaves the device idle."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import Scene
 from pprof_run.analysis.findings.rules import blocking_copy
-from pprof_run.analysis.findings.rules.device_idle import idle_caused, times
+from pprof_run.analysis.findings.scene import Scene
 from pprof_run.analysis.timeline.sources import source_lines
 from pprof_run.model.columns import NONE, group, intern, sum_by
 from pprof_run.model.results.rows import Finding
@@ -17,45 +17,25 @@ _LEAST_CALLS_WITH_NO_STEPS = 10
 _MOST_PLACES = 3
 # The first whose words are in the op's or the call's name applies.
 _ADVICE = {
-    (
-        "item",
-        "_local_scalar",
-    ): "Keep the value on the device: add up loss.detach(), and read it every N steps.",
-    (
-        "is_nonzero",
-        "equal",
-        "allclose",
-    ): "Branching on a tensor waits for it. Use torch.where, or check every N steps.",
-    (
-        "nonzero",
-        "index",
-        "masked_select",
-        "unique",
-        "repeat_interleave",
-    ): "The result's size depends on the data. "
+    "item|_local_scalar": "Keep the value on the device: add up loss.detach(), and read it every N steps.",
+    "is_nonzero|equal|allclose": "Branching on a tensor waits for it. "
+    "Use torch.where, or check every N steps.",
+    "nonzero|index|masked_select|unique|repeat_interleave": "The result's size depends on the data. "
     "Keep shapes fixed: use torch.where or masked_fill in place of a boolean mask.",
-    (
-        "::to",
-        "copy_",
-    ): "Keep the result on the device, or copy it to pinned memory with non_blocking=True and read it later.",
-    (
-        "Malloc",
-        "Free",
-    ): "Drop any empty_cache() from the loop, and try PYTORCH_ALLOC_CONF=expandable_segments:True.",
-    ("",): "Remove the wait from the loop. To time the device, use events and read them later.",
+    "::to|copy_": "Keep the result on the device, "
+    "or copy it to pinned memory with non_blocking=True and read it later.",
+    "Malloc|Free": "Drop any empty_cache() from the loop, "
+    "and try PYTORCH_ALLOC_CONF=expandable_segments:True.",
+    "": "Remove the wait from the loop. To time the device, use events and read them later.",
 }
 
 
 def find(scene: Scene) -> Iterator[Finding]:
     if not len(scene.items):
         return
-    timeline, events = scene.timeline, scene.events
-    blocking = timeline.blocking
-    is_own = (scene.trace.pids(blocking.rows) == scene.process.pid) & scene.contain(
-        events.start[blocking.rows]
-    )
-    chosen = np.flatnonzero(is_own & ~np.isin(blocking.rows, blocking_copy.calls_in(scene)))
-    rows, cost = blocking.rows[chosen], idle_caused(scene, chosen)
+    timeline, events, blocking = scene.timeline, scene.events, scene.timeline.blocking
+    chosen = scene.blocking[~np.isin(blocking.rows[scene.blocking], blocking_copy.calls_in(scene))]
+    rows, cost = blocking.rows[chosen], scene.idle_caused(chosen)
     is_single = np.count_nonzero(cost) <= len(scene.steps)  # reading the loss is normal
     if not scene.matters(scene.per_step(cost), _LEAST_SHARE_OF_ALL * (2 if is_single else 1)):
         return
@@ -72,9 +52,9 @@ def find(scene: Scene) -> Iterator[Finding]:
         recorded = scene.name(own[0]) if name == NONE else scene.trace.strings[name]
         what = site.ops[0] if site and site.ops else recorded
         message = (
-            f"{what} waits for the device {times(calls[at] / len(scene.start))} {scene.each}, for "
+            f"{what} waits for the device {scene.how_often(calls[at])}, for "
             f"{duration_text(scene.per_step(events.durations(own)))}. The device then stands idle for "
             f"{duration_text(cost_ns)}."
         )
-        advice = next(text for words, text in _ADVICE.items() if any(word in what for word in words))
-        yield scene.finding("hidden-sync", cost_ns, scene.place(own), message, advice)
+        advice = next(text for words, text in _ADVICE.items() if re.search(words, what))
+        yield scene.finding(cost_ns, scene.place(own), message, advice)

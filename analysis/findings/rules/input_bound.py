@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import MILLISECOND, Scene
+from pprof_run.analysis.findings.scene import MILLISECOND, Scene
 from pprof_run.model.results.rows import Finding
 
 _LEAST_SHARE, _LEAST_SHARE_WITH_WORKERS = 0.2, 0.3  # taking a batch over from a worker is never free
@@ -41,4 +41,4 @@ def find(scene: Scene) -> Iterator[Finding]:
         cause = "it loads each batch in the training process"
         advice = "Give the DataLoader num_workers=4 or more, so that batches load while the model works."
     message = f"The program waits {scene.amount(cost_ns)} for the DataLoader: {cause}."
-    yield scene.finding("input-bound", cost_ns, scene.place(loading), message, advice)
+    yield scene.finding(cost_ns, scene.place(loading), message, advice)

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import MILLISECOND, Scene
-from pprof_run.analysis.findings.rules.device_idle import idle_caused
+from pprof_run.analysis.findings.scene import MILLISECOND, Scene
 from pprof_run.model.columns import NONE, distinct, is_in
 from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import duration_text
@@ -30,17 +29,11 @@ def find(scene: Scene) -> Iterator[Finding]:
     gap = work.start[following] - idle_since
     starved = (gap > 0) & (gap < _LONGEST_GAP_NS) & (work.queued[following] > idle_since)
     starved &= is_in(following, scene.items)
-    blocking = scene.timeline.blocking.rows
-    own = np.flatnonzero(
-        (scene.trace.pids(blocking) == scene.process.pid) & scene.contain(scene.events.start[blocking])
-    )
-    cost_ns = scene.per_step(int(gap[starved].sum() - idle_caused(scene, own).sum()))
+    cost_ns = scene.per_step(int(gap[starved].sum() - scene.idle_caused(scene.blocking).sum()))
     if typical_ns > _TINY_KERNEL_NS or not scene.matters(cost_ns, _LEAST_SHARE):
         return
-    caveat = (
-        ""
-        if scene.trace.run.collector == "native"
-        else " The profiler slows each launch, so that is an upper bound."
+    caveat = " The profiler slows each launch, so that is an upper bound." * (
+        scene.trace.run.collector != "native"
     )
     message = (
         f"The host launches {launches:,} kernels {scene.each}, typically of {duration_text(typical_ns)}, "
@@ -50,6 +43,4 @@ def find(scene: Scene) -> Iterator[Finding]:
         'Launch fewer, larger kernels: torch.compile(mode="reduce-overhead") or CUDA graphs, a larger batch, '
         "and fused=True on the optimizer."
     )
-    roots = scene.timeline.tree.outermost_op(work.node[following[starved]])
-    place = scene.place(scene.timeline.tree.rows[roots[roots != NONE]], _LEAST_SHARE)
-    yield scene.finding("launch-bound", cost_ns, place, message, advice)
+    yield scene.finding(cost_ns, scene.launch_place(following[starved]), message, advice)

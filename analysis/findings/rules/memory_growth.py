@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import Place, Scene
-from pprof_run.analysis.timeline.allocations import allocations_of
-from pprof_run.analysis.timeline.attribution import attribution_of
+from pprof_run.analysis.findings.scene import Place, Scene
 from pprof_run.model.columns import NONE, Ints, sum_by
 from pprof_run.model.kinds import Kind
 from pprof_run.model.results.rows import Finding
@@ -31,7 +29,7 @@ def find(scene: Scene) -> Iterator[Finding]:
             f"to {size_text(int(sizes[-1]))} after step {index[-1]}."
         )
         advice = _ADVICE + " Run with --memory to see the line." * ("memory" not in scene.trace.run.detail)
-        yield scene.finding("memory-growth", 0, place, message, advice)
+        yield scene.finding(0, place, message, advice)
 
 
 def _climbs(index: Ints, sizes: Ints, least_bytes: int) -> bool:
@@ -45,8 +43,7 @@ def _climbs(index: Ints, sizes: Ints, least_bytes: int) -> bool:
 def _from_allocations(scene: Scene) -> Iterator[tuple[str, Ints, Ints, Place]]:
     if not len(scene.own(Kind.INSTANT)):
         return
-    attribution = attribution_of(scene.timeline)
-    allocations = allocations_of(scene.timeline)
+    attribution, allocations = scene.facts.attribution, scene.facts.allocations
     for device, (pid, name) in enumerate(allocations.devices):
         events = np.flatnonzero(allocations.device == device)
         sizes = np.append(0, allocations.total[events])[
@@ -54,19 +51,13 @@ def _from_allocations(scene: Scene) -> Iterator[tuple[str, Ints, Ints, Place]]:
         ]
         if pid == scene.process.pid and _climbs(scene.steps.index, sizes, _LEAST_TENSOR_BYTES):
             kept = events[(allocations.size[events] > 0) & scene.contain(allocations.time[events])]
-            freed = np.where(
-                allocations.ended_by[kept] == NONE,
-                scene.end[-1] + 1,
-                allocations.time[allocations.ended_by[kept]],
+            ended_by = allocations.ended_by[kept]
+            outlives = (ended_by == NONE) | (allocations.time[ended_by] > scene.end[-1])
+            kept, (places, line) = kept[outlives & (allocations.root[kept] != NONE)], attribution.lines
+            by_line = sum_by(
+                line[attribution.charged[allocations.root[kept]]], allocations.size[kept], len(places)
             )
-            kept = kept[(freed > scene.end[-1]) & (allocations.root[kept] != NONE)]
-            roots = attribution.charged[allocations.root[kept]]
-            places, line = attribution.lines
-            place = (
-                places[sum_by(line[roots], allocations.size[kept], len(places)).argmax()]
-                if len(kept)
-                else (None, None)
-            )
+            place = places[by_line.argmax()] if len(kept) else (None, None)
             yield f"Tensor memory on {name}", scene.steps.index, sizes, place
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import Scene
-from pprof_run.model.columns import NONE, sum_by
+from pprof_run.analysis.findings.scene import Scene
+from pprof_run.model.columns import sum_by
 from pprof_run.model.results.rows import Finding
 
 _LEAST_SHARE = 0.1
@@ -18,52 +18,40 @@ _MISALIGNED = re.compile(r".*(tensorop|wmma).*(f16|bf16|h\d{3}).*align[12]\b|\w+
 _FP32 = re.compile(
     r"(?!.*(tf32|tensor(op|\d)|884|1688|16816)).*(sgemm|scudnn|simt|ffma|_engine<float)|Cijk_\w{4}_\w{4}_S_?B_"
 )
-_ADVICE = {
-    _MISALIGNED: "Make every dimension a multiple of 8: pad the vocabulary, the hidden size or the batch.",
-    _FP32: "Run the model under torch.autocast in bfloat16 or float16. On Ampere or later, "
-    'torch.set_float32_matmul_precision("high") is a smaller change.',
+_FAULTS = {
+    _MISALIGNED: (
+        "with misaligned sizes, on a slow path",
+        "Make every dimension a multiple of 8: pad the vocabulary, the hidden size or the batch.",
+    ),
+    _FP32: (
+        "in fp32, with no tensor cores",
+        "Run the model under torch.autocast in bfloat16 or float16. On Ampere or later, "
+        'torch.set_float32_matmul_precision("high") is a smaller change.',
+    ),
 }
 
 
 def find(scene: Scene) -> Iterator[Finding]:
     if not len(scene.items):
         return
-    work, tree = scene.timeline.work, scene.timeline.tree
+    work = scene.timeline.work
     left = scene.items[(work.end - work.start)[scene.items] >= _LARGE_NS]
-    for pattern, advice in _ADVICE.items():
+    for pattern, (fault, advice) in _FAULTS.items():
         matches = scene.trace.is_named(pattern, work.rows[left])
         items, left = left[matches], left[~matches]
         lengths = (work.end - work.start)[items]
-        if not scene.matters(total_ns := scene.per_step(lengths), _LEAST_SHARE):
-            continue
-        name = scene.trace.strings[sum_by(work.name[items], lengths, len(scene.trace.strings)).argmax()]
-        if _has_tensor_cores(scene):
-            fault = (
-                "in fp32, with no tensor cores"
-                if pattern is _FP32
-                else "with misaligned sizes, on a slow path"
-            )
+        if scene.matters(total_ns := scene.per_step(lengths), _LEAST_SHARE) and _has_tensor_cores(scene):
+            name = scene.trace.strings[sum_by(work.name[items], lengths, len(scene.trace.strings)).argmax()]
             short = re.split(r"[ :]", re.split(r"[<(]", name)[0])[-1][:60]
             message = (
                 f"Large matmuls and convolutions take {scene.amount(total_ns)} {fault}, most of all {short}."
             )
-            roots = tree.outermost_op(work.node[items])
-            yield scene.finding(
-                "no-tensor-cores",
-                int(total_ns * _SAVED),
-                scene.place(tree.rows[roots[roots != NONE]], 0.25),
-                message,
-                advice,
-            )
+            yield scene.finding(int(total_ns * _SAVED), scene.launch_place(items), message, advice)
 
 
 def _has_tensor_cores(scene: Scene) -> bool:
-    devices = scene.trace.metadata.get("deviceProperties")
-    majors = (
-        [each.get("computeMajor") for each in devices if isinstance(each, dict)]
-        if isinstance(devices, list)
-        else []
-    )
+    devices = listed if isinstance(listed := scene.trace.metadata.get("deviceProperties"), list) else []
+    majors = [each.get("computeMajor") for each in devices if isinstance(each, dict)]
     if known := [major for major in majors if isinstance(major, int)]:
         return bool(np.min(known) >= _FIRST_WITH_TENSOR_CORES)
     return bool(scene.trace.is_named(_HAS_THEM, scene.timeline.work.rows[scene.items]).any())

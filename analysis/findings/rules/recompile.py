@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import Scene
+from pprof_run.analysis.findings.scene import Scene
+from pprof_run.analysis.tables.host.compilation import COMPILATION
 from pprof_run.analysis.timeline.compilation import FRAME
 from pprof_run.analysis.timeline.steps import Phase
 from pprof_run.model.kinds import HOST_RANGES
@@ -16,7 +17,7 @@ _LEAST_WITH_NO_STEPS = 2
 
 
 def find(scene: Scene) -> Iterator[Finding]:
-    steps, compiled = scene.all_steps, scene.totals.compilation
+    steps, compiled = scene.all_steps, scene.facts[COMPILATION]
     # A trace from elsewhere begins wherever its author thought the warm-up over.
     first = _WARM_UP_STEPS if scene.trace.run.collector else 0
     late = steps.take((steps.phase == Phase.COMPILE) & (steps.index >= first))
@@ -26,10 +27,8 @@ def find(scene: Scene) -> Iterator[Finding]:
     rows = rows[scene.trace.is_named(FRAME, rows)]
     if len(late):
         usual_ns = scene.step_ns if scene.has_steps else 0
-        total_ns, when = (
-            int((late.durations - usual_ns).clip(min=0).sum()),
-            f" in {steps_text(stretches(late.index.tolist()))}",
-        )
+        total_ns = int((late.durations - usual_ns).clip(min=0).sum())
+        when = f" in {steps_text(stretches(late.index.tolist()))}"
     elif (
         len(steps) < _WARM_UP_STEPS and len(rows) and compiled and compiled.recompiles >= _LEAST_WITH_NO_STEPS
     ):
@@ -38,8 +37,7 @@ def find(scene: Scene) -> Iterator[Finding]:
         return
     advice = (
         "Run with TORCH_LOGS=recompiles to see which guard fails. If shapes vary, pass dynamic=True or "
-        "pad to "
-        "a few sizes. If a Python number varies, pass it as a tensor."
+        "pad to a few sizes. If a Python number varies, pass it as a tensor."
     )
     message = f"torch.compile compiled again{when}, for {duration_text(total_ns)} in all."
-    yield scene.finding("recompile", total_ns // max(len(steps), 1), scene.place(rows[1:]), message, advice)
+    yield scene.finding(total_ns // max(len(steps), 1), scene.place(rows[1:]), message, advice)

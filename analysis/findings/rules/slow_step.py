@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import MILLISECOND, Place, Scene
 from pprof_run.analysis.findings.rules import input_bound, untraced_time
+from pprof_run.analysis.findings.scene import MILLISECOND, Place, Scene
 from pprof_run.analysis.timeline.steps import PROFILER_STEP, Phase
 from pprof_run.model.columns import NONE, Ints, Mask, sum_by
 from pprof_run.model.results.rows import Finding
@@ -41,18 +41,15 @@ def find(scene: Scene) -> Iterator[Finding]:
     slow = steps.index[is_slow]
     which = steps_text(stretches(slow.tolist())) if len(slow) <= _MOST_NAMED else count_of(len(slow), "step")
     spacing = np.unique(np.diff(slow))
-    rhythm = (
-        f", one in every {spacing[0]:,},"
-        if len(slow) > _MOST_NAMED and len(spacing) == 1 and spacing[0] > 1
-        else ""
-    )
+    is_regular = len(slow) > _MOST_NAMED and len(spacing) == 1 and spacing[0] > 1
+    rhythm = f", one in every {spacing[0]:,}," if is_regular else ""
     difference, place, advice = _difference(scene, np.isin(scene.steps.index, slow))
     message = (
         f"{which.capitalize()}{rhythm} took "
         f"{'up to ' * (len(slow) > 1)}{duration_text(int(steps.durations[is_slow].max()))}, "
         f"against a median of {duration_text(scene.step_ns)}.{difference}"
     )
-    yield scene.finding("slow-step", int(excess[is_slow].sum()) // len(steps), place, message, advice)
+    yield scene.finding(int(excess[is_slow].sum()) // len(steps), place, message, advice)
 
 
 def _difference(scene: Scene, is_slow: Mask) -> tuple[str, Place, str]:
@@ -81,20 +78,15 @@ def _difference(scene: Scene, is_slow: Mask) -> tuple[str, Place, str]:
         longest = np.arange(len(lengths)) == (lengths * gap_in_slow).argmax()
         before, after = untraced_time.neighbours(scene, gaps.take(longest))
         where = untraced_time.between(scene, before, after)
-        return (
-            f" {duration_text(untraced)} more is spent outside any op, {where}.",
-            scene.place(after[after != NONE]),
-            advice,
-        )
+        place = scene.place(after[after != NONE])
+        return f" {duration_text(untraced)} more is spent outside any op, {where}.", place, advice
     culprits = nodes[in_slow & (events.name[rows] == extra.argmax())]
     if not len(culprits):
         return "", (None, None), advice
     name = scene.name(tree.rows[culprits[0]])
     if name.startswith("enumerate("):
-        name, advice = (
-            "waiting for data",
-            "If each epoch starts slowly, give the DataLoader persistent_workers=True.",
-        )
+        name = "waiting for data"
+        advice = "If each epoch starts slowly, give the DataLoader persistent_workers=True."
     elif tree.is_op[culprits[0]]:
         advice += " If the inputs are larger there, batch them by size."
     longest = culprits[scene.timeline.self_ns[culprits] * 2 >= scene.timeline.self_ns[culprits].max()]

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from pprof_run.analysis.tables.host.ranks import lead_ns
-from pprof_run.model.results.rows import Finding, RankRow
+from pprof_run.analysis.tables.host.ranks import RankRow, lead_ns
+from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import duration_text
 
 
-def find(ranks: Sequence[RankRow], others: Sequence[Finding]) -> Iterator[Finding]:
+def find_among_ranks(ranks: Sequence[RankRow], others: Sequence[Finding]) -> Iterator[Finding]:
     for row in (row for row in ranks if row.straggler):
         cost_ns = lead_ns(ranks, row)
         elsewhere = {

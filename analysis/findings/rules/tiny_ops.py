@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import MILLISECOND, Scene
-from pprof_run.analysis.timeline.attribution import attribution_of
+from pprof_run.analysis.findings.scene import MILLISECOND, Scene
 from pprof_run.analysis.timeline.steps import BACKWARD, OPTIMIZER_STEP
 from pprof_run.model.columns import NONE, Ints, group, sum_by
 from pprof_run.model.kinds import Kind
@@ -27,7 +26,7 @@ def find(scene: Scene) -> Iterator[Finding]:
         return
     is_first = np.diff(loop, prepend=NONE) != 0
     spans = Spans.of(events.start[rows[is_first]], events.end[rows[np.append(is_first[1:], True)]])
-    attribution = attribution_of(scene.timeline)
+    attribution = scene.facts.attribution
     backward = attribution.rows[np.isin(attribution.forward, attribution.rows.searchsorted(rows))]
     cost_ns = int(np.median(scene.exposed(spans.union(scene.timeline.spans(backward)))))
     if not scene.matters(cost_ns, _LEAST_SHARE, MILLISECOND):
@@ -42,7 +41,7 @@ def find(scene: Scene) -> Iterator[Finding]:
     advice = (
         "Replace the loop with ops on whole tensors: slices, masks, broadcasting, torch.where or torch.vmap."
     )
-    yield scene.finding("tiny-ops", cost_ns, scene.place(rows), message, advice)
+    yield scene.finding(cost_ns, scene.place(rows), message, advice)
 
 
 def _looped_ops(scene: Scene) -> tuple[Ints, Ints]:

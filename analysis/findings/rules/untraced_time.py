@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.context import MILLISECOND, Scene
+from pprof_run.analysis.findings.scene import MILLISECOND, Scene
 from pprof_run.analysis.timeline.steps import BACKWARD
 from pprof_run.model.columns import NONE, Ints, follow, group, sum_by
 from pprof_run.model.kinds import Kind
@@ -74,6 +74,4 @@ def find(scene: Scene) -> Iterator[Finding]:
         "Look at the code that runs just before this point. Do it once or less often, "
         "or hand it to a thread or a DataLoader worker."
     )
-    yield scene.finding(
-        "untraced-time", cost_ns, scene.place(after[worst & (after != NONE)]), message, advice
-    )
+    yield scene.finding(cost_ns, scene.place(after[worst & (after != NONE)]), message, advice)

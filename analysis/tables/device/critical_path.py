@@ -1,34 +1,62 @@
 """Which ops and kernels the critical path runs through, and for how long."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
-from pprof_run.analysis.timeline.critical_path import Path, Piece
+from pprof_run.analysis.tables.device.gaps import path_notices
+from pprof_run.analysis.tables.table import Facts, Section, Table
+from pprof_run.analysis.timeline.critical_path import Leg, Path
 from pprof_run.analysis.timeline.steps import PROFILER_STEP
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.columns import NONE, Ints, Mask, sum_by
 from pprof_run.model.kinds import Kind
-from pprof_run.model.results.rows import CriticalPath, PathRow, PathStep
 from pprof_run.model.spans import Spans
 
 WAIT_NAMES = {
-    Piece.LAUNCH_DELAY: "(launch delay)",
-    Piece.SYNC_RETURN: "(returning from a sync)",
-    Piece.UNRESOLVED_WAIT: "(unresolved wait on the device)",
-    Piece.INFERRED_WAIT: "(wait for another stream, inferred)",
+    Leg.LAUNCH_DELAY: "(launch delay)",
+    Leg.SYNC_RETURN: "(returning from a sync)",
+    Leg.UNRESOLVED_WAIT: "(unresolved wait on the device)",
+    Leg.INFERRED_WAIT: "(wait for another stream, inferred)",
 }
 _BETWEEN_OPS = "(between ops)"
 _PROFILER = "(profiler overhead)"
 _Totals = Counter[tuple[str, str]]
 
 
-def summarize_path(timeline: Timeline, path: Path, covered: Mask) -> CriticalPath:
+@dataclass(frozen=True)
+class PathRow:
+    name: str
+    kind: str
+    total_ns: int
+
+
+@dataclass(frozen=True)
+class PathStep:
+    step: int | None
+    total_ns: int
+    host_ns: int
+    device_ns: int
+    wait_ns: int
+
+
+@dataclass(frozen=True)
+class CriticalPath:
+    total_ns: int
+    rows: list[PathRow]
+    steps: list[PathStep]
+
+
+def summarize_path(facts: Facts, covered: Mask) -> CriticalPath | None:
     """Its rows are of the `covered` steps, or the whole path where there are no steps."""
+    timeline, path = facts.timeline, facts.critical_path
+    if path is None:
+        return None
     steps, length = timeline.steps, path.end - path.start
     count = max(len(steps), 1)
     on_host, on_device = (
-        sum_by(path.step, length * (path.piece == piece), count) for piece in (Piece.HOST, Piece.WORK)
+        sum_by(path.step, length * (path.leg == leg), count) for leg in (Leg.HOST, Leg.WORK)
     )
     total = sum_by(path.step, length, count)
     per_step = map(
@@ -41,14 +69,14 @@ def summarize_path(timeline: Timeline, path: Path, covered: Mask) -> CriticalPat
         path, length = Path(*(column[steady] for column in path)), length[steady]
 
     totals: _Totals = Counter(
-        {(name, "wait"): int(length[path.piece == piece].sum()) for piece, name in WAIT_NAMES.items()}
+        {(name, "wait"): int(length[path.leg == leg].sum()) for leg, name in WAIT_NAMES.items()}
     )
-    is_work = path.piece == Piece.WORK
+    is_work = path.leg == Leg.WORK
     _add_by_name(totals, timeline, timeline.work.rows[path.subject[is_work]], length[is_work])
-    is_host = path.piece == Piece.HOST
+    is_host = path.leg == Leg.HOST
     for lane in np.unique(path.subject[is_host]).tolist():
-        pieces = is_host & (path.subject == lane)
-        _add_host(totals, timeline, lane, Spans.of(path.start[pieces], path.end[pieces]))
+        legs = is_host & (path.subject == lane)
+        _add_host(totals, timeline, lane, Spans.of(path.start[legs], path.end[legs]))
     rows = [PathRow(name, kind, ns) for (name, kind), ns in totals.items() if ns > 0]
     return CriticalPath(
         int(length.sum()), sorted(rows, key=lambda row: (-row.total_ns, row.name)), list(per_step)
@@ -80,3 +108,16 @@ def _add_by_name(totals: _Totals, timeline: Timeline, rows: Ints, times: Ints) -
         for name in np.flatnonzero(sums):
             is_step = PROFILER_STEP.match(strings[name])
             totals[(_BETWEEN_OPS, "host") if is_step else (strings[name], label)] += int(sums[name])
+
+
+_SECTION = Section(
+    "path", "Critical path", PathRow, {"kind": "kind", "total": "total_ns"}, share_of="total_ns"
+)
+CRITICAL_PATH = Table(
+    "critical_path",
+    lambda facts: summarize_path(facts, facts.timeline.steps.steady),
+    None,
+    _SECTION._replace(shorten="op or kernel", rows=lambda path: path.rows),
+    needs="devices",
+    notices=lambda _, facts: path_notices(facts.timeline, facts.critical_path) if facts.critical_path else [],
+)

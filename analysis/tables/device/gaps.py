@@ -1,8 +1,9 @@
-"""Notices of what the join between host and device could not account for."""
+"""What the join between host and device could not account for, and the profiler's own time."""
 
 import numpy as np
 
-from pprof_run.analysis.timeline.critical_path import Path, Piece
+from pprof_run.analysis.tables.table import Facts, Table
+from pprof_run.analysis.timeline.critical_path import Leg, Path
 from pprof_run.analysis.timeline.stream_waits import recorded_work
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.calls import Call, call_of
@@ -46,7 +47,7 @@ def join_notices(timeline: Timeline) -> list[str]:
 
 def path_notices(timeline: Timeline, path: Path) -> list[str]:
     notices = []
-    if inferred := int(np.count_nonzero(path.piece == Piece.INFERRED_WAIT)):
+    if inferred := int(np.count_nonzero(path.leg == Leg.INFERRED_WAIT)):
         notices.append(
             f"The critical path changes stream {count_of(inferred, 'time')} on timing alone, "
             "as the trace has no sync events."
@@ -81,3 +82,10 @@ def _launches_without_work(timeline: Timeline) -> Ints:
         trace.pids(switches), events.start[switches], trace.pids(launches), events.start[launches]
     )
     return launches.compress(follow(call[is_switch], last) != Call.BEGIN_CAPTURE)
+
+
+def _overhead_ns(facts: Facts) -> int:
+    return int((facts.timeline.overhead.end - facts.timeline.overhead.start).sum())
+
+
+PROFILER_OVERHEAD: Table[int] = Table("profiler_overhead_ns", _overhead_ns, sum, needs="devices", stored=int)

@@ -1,9 +1,14 @@
-"""The table of syncs: a row for each blocking call, op and place."""
+"""Where the host waited for a device: a row for each blocking call, op and place."""
 
-import dataclasses
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pprof_run.analysis.tables.sums import Groups, Sum
+from pprof_run.analysis.tables.table import Columns, Facts, Section, Table
 from pprof_run.analysis.timeline.sources import source_lines
 from pprof_run.analysis.timeline.stream_waits import UNRESOLVED
 from pprof_run.analysis.timeline.timeline import Timeline
@@ -21,13 +26,39 @@ from pprof_run.model.columns import (
     sum_by,
 )
 from pprof_run.model.kinds import Kind
-from pprof_run.model.results.rows import CHAIN_JOINT, SyncRow
 from pprof_run.model.sides import Site
-from pprof_run.model.trace import Trace
+
+_CHAIN_JOINT = " > "
+_PER_STEP = ("calls_per_step", "blocked_per_step_ns", "idle_per_step_ns")
 
 
-def sync_rows(timeline: Timeline) -> list[SyncRow]:
-    trace, tree, blocking = timeline.trace, timeline.tree, timeline.blocking
+@dataclass(frozen=True)
+class SyncRow:
+    call: str
+    op: str | None
+    where: str | None
+    calls: int
+    blocked_ns: int
+    idle_after_ns: int
+    code: str | None
+    chain: str | None
+    waited_for: str | None
+    calls_per_step: float | None
+    blocked_per_step_ns: int | None
+    idle_per_step_ns: int | None
+
+    @property
+    def innermost(self) -> str | None:
+        return self.chain and self.chain.rpartition(_CHAIN_JOINT)[2]
+
+
+def sync_rows(facts: Facts) -> list[SyncRow]:
+    timeline, trace, tree, blocking = (
+        facts.timeline,
+        facts.trace,
+        facts.timeline.tree,
+        facts.timeline.blocking,
+    )
     calls, events = blocking.rows, trace.events
     node = tree.around(calls)
     # Where `--scopes` kept ops out of the trace, the recorder noted them on the call.
@@ -37,25 +68,17 @@ def sync_rows(timeline: Timeline) -> list[SyncRow]:
         [site.ops[0] if site.ops else name for site, name in zip(sites, recorded_ops, strict=True)]
     )
     places, place = intern(source_lines(timeline, calls))
-    examples, groups = group(events.name[calls], op, place)
-    count, blocked = len(examples), events.durations(calls)
-    examples = largest_by(groups, blocked + blocking.idle_ns, count)
-    steady, steps_taken = _in_steady_steps(timeline, calls, groups, count)
-    unresolved = np.bincount(groups[blocking.unresolved], minlength=count) > 0
-    awaited = _most_awaited(timeline, groups, count)
-    totals = [
-        sum_by(groups, values, count).tolist()
-        for values in (np.ones_like(blocked), blocked, blocking.idle_ns)
-    ]
-    in_steps = [
-        sum_by(groups, values * steady, count).tolist()
-        for values in (np.ones_like(blocked), blocked, blocking.idle_ns)
-    ]
+    groups = Groups(events.name[calls], op, place)
+    count, blocked = len(groups.examples), events.durations(calls)
+    steady, steps_taken = _in_steady_steps(timeline, calls, groups.of, count)
+    unresolved, awaited = groups.sums(blocking.unresolved), _most_awaited(timeline, groups.of, count)
+    totals = [groups.sums(values) for values in (1, blocked, blocking.idle_ns)]
+    in_steps = [groups.sums(values * steady) for values in (1, blocked, blocking.idle_ns)]
 
     rows = []
-    for at, example in enumerate(examples):
+    for at, example in enumerate(largest_by(groups.of, blocked + blocking.idle_ns, count)):
         chain = sites[example].ops or [trace.strings[name] for name in tree.ops_around(int(node[example]))]
-        steps = int(steps_taken[at])
+        steps, otherwise = int(steps_taken[at]), UNRESOLVED if unresolved[at] else None
         rows.append(
             SyncRow(
                 call=trace.strings[events.name[calls[example]]],
@@ -65,39 +88,38 @@ def sync_rows(timeline: Timeline) -> list[SyncRow]:
                 blocked_ns=totals[1][at],
                 idle_after_ns=totals[2][at],
                 code=sites[example].code,
-                chain=CHAIN_JOINT.join(chain) or None,
-                waited_for=trace.strings[awaited[at]]
-                if awaited[at] != NONE
-                else UNRESOLVED
-                if unresolved[at]
-                else None,
+                chain=_CHAIN_JOINT.join(chain) or None,
+                waited_for=otherwise if awaited[at] == NONE else trace.strings[awaited[at]],
                 calls_per_step=in_steps[0][at] / steps if steps else None,
                 blocked_per_step_ns=in_steps[1][at] // steps if steps else None,
                 idle_per_step_ns=in_steps[2][at] // steps if steps else None,
             )
         )
-    return sorted(
-        rows, key=lambda row: (-row.idle_after_ns, -row.blocked_ns, row.call, row.op or "", row.where or "")
-    )
+    return rows
 
 
-def with_figures_per_step(totals: list[SyncRow], timeline: Timeline) -> list[SyncRow]:
+def with_figures_per_step(totals: list[SyncRow], facts: Facts) -> list[SyncRow]:
     """The whole run's rows, with what the timeline's steps say of each."""
-    seen = {(row.call, row.op, row.where): row for row in sync_rows(timeline)}
+    if not facts.trace.totals:
+        return totals
+    seen = {(row.call, row.op, row.where): row for row in sync_rows(facts)}
     return [
-        dataclasses.replace(
-            seen.get((row.call, row.op, row.where), row),
-            calls=row.calls,
-            blocked_ns=row.blocked_ns,
-            idle_after_ns=row.idle_after_ns,
-        )
+        replace(own, calls=row.calls, blocked_ns=row.blocked_ns, idle_after_ns=row.idle_after_ns)
         for row in totals
+        for own in [seen.get((row.call, row.op, row.where), row)]
     ]
 
 
-def sync_event_counts(trace: Trace) -> dict[str, int]:
-    names, counts = np.unique(trace.events.name[trace.events.rows_of(Kind.SYNC_EVENT)], return_counts=True)
-    return dict(sorted((trace.strings[name], int(count)) for name, count in zip(names, counts, strict=True)))
+def sync_event_counts(facts: Facts) -> dict[str, int]:
+    events = facts.trace.events
+    names, counts = np.unique(events.name[events.rows_of(Kind.SYNC_EVENT)], return_counts=True)
+    return _counts_added(
+        [{facts.trace.strings[name]: int(count)} for name, count in zip(names, counts, strict=True)]
+    )
+
+
+def _counts_added(parts: Sequence[dict[str, int]]) -> dict[str, int]:
+    return dict(sorted(sum(map(Counter, parts), Counter[str]()).items()))
 
 
 def _in_steady_steps(timeline: Timeline, calls: Ints, groups: Ints, count: int) -> tuple[Ints, Ints]:
@@ -138,3 +160,22 @@ def _overlaps(work: Work, order: Ints, key: Ints, last: Ints, begin: Ints) -> tu
     items = order[positions]
     ended = np.minimum(work.end[items], work.end[last[wait]])
     return items, wait, (ended - np.maximum(work.start[items], begin[wait])).clip(min=0)
+
+
+def sync_place(row: SyncRow) -> str:
+    if row.where is None:
+        return row.op or row.call
+    return f"{os.path.basename(row.where)}  {row.code or row.op or row.call}"
+
+
+_MERGE = Sum(
+    ("call", "op", "where"),
+    lambda row: (-row.idle_after_ns, -row.blocked_ns, row.call, row.op or "", row.where or ""),
+    means=_PER_STEP,
+)
+_COLUMNS: Columns = {"calls": "calls", "blocked": "blocked_ns", "then idle": "idle_after_ns"}
+_SECTION = Section("sync", "Syncs", SyncRow, _COLUMNS, sync_place, shorten="op")
+SYNCS = Table(
+    "syncs", sync_rows, _MERGE, _SECTION, needs="devices", stored=list[SyncRow], finish=with_figures_per_step
+)
+SYNC_EVENTS = Table("sync_events", sync_event_counts, _counts_added, needs="devices", stored=dict[str, int])

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from pprof_run.analysis.tables.host.waits import waits_of
+from pprof_run.analysis.tables.table import Facts
 from pprof_run.analysis.timeline.steps import BACKWARD, OPTIMIZER_STEP
-from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.kinds import Kind
 from pprof_run.model.spans import Spans
 
 
-def host_parts(timeline: Timeline) -> dict[str, int]:
+def host_parts(facts: Facts) -> dict[str, int]:
     """The means over the leading process's steady steps or, with none, the sums from first to last event."""
-    trace, events, steps, all_waits = timeline.trace, timeline.events, timeline.steps, waits_of(timeline)
+    timeline, trace, all_waits = facts.timeline, facts.trace, facts.waits
+    events, steps = timeline.events, timeline.steps
     pid = next(iter([*timeline.steps_by_pid, *all_waits]), None)
     if pid is None or not trace.run.ops_collected or (trace.run.holes and not len(steps)):
         return {}

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pprof_run.analysis.tables.device.devices import work_rows
+from pprof_run.analysis.tables.device.kernels import DEVICE_WORK
+from pprof_run.analysis.tables.table import Facts
 from pprof_run.analysis.timeline.attribution import Attribution
 from pprof_run.analysis.timeline.steps import PROFILER_STEP
 from pprof_run.analysis.timeline.timeline import Timeline
@@ -19,11 +20,13 @@ class CallPath(NamedTuple):
     device_ns: int
 
 
-def call_paths(timeline: Timeline, attribution: Attribution) -> list[CallPath]:
+def call_paths(facts: Facts) -> list[CallPath]:
     """Threads and processes are merged. With no ops or scopes, the device's work stands alone."""
-    trace, tree = timeline.trace, timeline.tree
+    timeline, trace, tree, attribution = facts.timeline, facts.trace, facts.timeline.tree, facts.attribution
     if not len(tree.rows):
-        return sorted(CallPath((row.name,), row.calls, 0, row.total_ns) for row in work_rows(timeline))
+        return sorted(
+            CallPath((row.name,), row.calls, 0, row.total_ns) for row in DEVICE_WORK.make(facts) or ()
+        )
     names, shared = intern(["ProfilerStep" if PROFILER_STEP.match(text) else text for text in trace.strings])
     name = shared[trace.events.name[tree.rows]]
     chains, chain_of_root = _python_frames(timeline, attribution)

@@ -1,32 +1,48 @@
 """Ranks side by side: their steps, their waits, and the one that the others wait for."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pprof_run.analysis.tables.host.waits import waits_of
+from pprof_run.analysis.tables.host.waits import WAITS
+from pprof_run.analysis.tables.sums import side_by_side
+from pprof_run.analysis.tables.table import Columns, Facts, Section, Table
 from pprof_run.analysis.timeline.steps import NO_STEPS, Steps
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.kinds import Kind
-from pprof_run.model.results.rows import RankRow, WaitRow
 from pprof_run.model.run import Run
 from pprof_run.model.spans import Spans
-from pprof_run.model.text import count_of, listed
+from pprof_run.model.text import count_of, duration_text, listed
 
 _LEAST_SHARE, _LEAST_LEAD_NS = 0.15, 2_000_000  # by which the others must wait longer in a step
 _COMMUNICATING = re.compile(r"c10d::|_c10d_functional::|record_param_comms")
 
 
-def rank_rows(timeline: Timeline, totals: Sequence[WaitRow]) -> list[RankRow]:
+@dataclass(frozen=True)
+class RankRow:
+    rank: int | None
+    pid: int
+    steps: int
+    median_ns: int | None
+    collectives: int | None
+    collective_ns: int | None
+    collective_per_step_ns: int | None
+    exposed_per_step_ns: int | None  # the part of that in which nothing computes
+    data_ns: int | None
+    data_per_step_ns: int | None
+    straggler: bool = False
+
+
+def rank_rows(facts: Facts) -> list[RankRow]:
     """A rank's row is that of its process with the most steps. A run with no ranks has one row."""
-    run, rows = timeline.trace.run, []
+    timeline, run, rows = facts.timeline, facts.trace.run, []
     by_pid = {process.pid: process for process in timeline.trace.processes}
-    whole = {(row.pid, row.rank): row for row in totals}
+    whole = {(row.pid, row.rank): row for row in facts[WAITS] or ()}
     has_scopes = run.ops_collected and run.scopes_collected
     sees_collectives = has_scopes or run.devices_collected
-    for pid, waits in waits_of(timeline).items():
+    for pid, waits in facts.waits.items():
         process, steps = by_pid[pid], timeline.all_steps_by_pid.get(pid, NO_STEPS)
         kept, total = timeline.steps_by_pid.get(pid, NO_STEPS), whole.get((process.real_pid, process.rank))
         rows.append(
@@ -51,21 +67,20 @@ def rank_rows(timeline: Timeline, totals: Sequence[WaitRow]) -> list[RankRow]:
     }
     if len(best) > 1 and None in best and not best[None].steps:
         del best[None]  # the launcher
-    return with_straggler(list(best.values()))
+    return with_straggler([list(best.values())])
 
 
-def with_straggler(rows: Sequence[RankRow]) -> list[RankRow]:
+def with_straggler(tables: Sequence[list[RankRow]]) -> list[RankRow]:
     """The last rank to reach a collective is the one that does not wait in it."""
-    ordered = sorted(
-        (dataclasses.replace(row, straggler=False) for row in rows), key=lambda row: row.rank or 0
-    )
+    ordered = [replace(row, straggler=False) for row in side_by_side(tables)]
+    ordered.sort(key=lambda row: row.rank or 0)
     timed = [row for row in ordered if row.collective_per_step_ns]
     if len(timed) < 2:
         return ordered
     last = min(timed, key=lambda row: row.collective_per_step_ns or 0)
     if lead_ns(timed, last) < max(_LEAST_SHARE * (last.median_ns or 0), _LEAST_LEAD_NS):
         return ordered
-    return [dataclasses.replace(row, straggler=row is last) for row in ordered]
+    return [replace(row, straggler=row is last) for row in ordered]
 
 
 def lead_ns(rows: Sequence[RankRow], last: RankRow) -> int:
@@ -111,3 +126,23 @@ def _per_step(spans: Spans, steps: Steps, less: Spans | None = None) -> int | No
         spans.union(less).within(start, end) - less.within(start, end) if less else spans.within(start, end)
     )
     return int(np.median(each) or each.mean()) if len(each) else None
+
+
+def _label(row: RankRow) -> str:
+    return (f"process {row.pid}" if row.rank is None else f"rank {row.rank}") + ", straggler" * row.straggler
+
+
+def _amount(each_ns: int | None, all_ns: int | None) -> str | None:
+    if each_ns:
+        return f"{duration_text(each_ns)} a step"
+    return f"{duration_text(all_ns)} in all" if all_ns else None
+
+
+_COLUMNS: Columns = {
+    "steps": "steps",
+    "median": "median_ns",
+    "in collectives": lambda row: _amount(row.collective_per_step_ns, row.collective_ns),
+    "waiting for data": lambda row: _amount(row.data_per_step_ns, row.data_ns),
+}
+_SECTION = Section("rank", "Ranks", RankRow, _COLUMNS, _label)
+RANKS = Table("ranks", rank_rows, with_straggler, _SECTION, of_whole_run=True)

@@ -1,53 +1,73 @@
 """Ops by their input shapes, with FLOPs where we know how to count them."""
 
 import json
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pprof_run.analysis.tables.host.flops import flops_of
-from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.model.columns import NONE, group, sum_by
-from pprof_run.model.results.rows import ShapeRow
+from pprof_run.analysis.tables.sums import Groups, Sum
+from pprof_run.analysis.tables.table import Columns, Facts, Section, Table
+from pprof_run.model.columns import NONE
+from pprof_run.model.text import rate_text
 
 
-def shape_rows(timeline: Timeline) -> list[ShapeRow] | None:
+@dataclass(frozen=True)
+class ShapeRow:
+    name: str
+    shapes: str
+    types: str
+    calls: int
+    total_ns: int
+    self_ns: int
+    device_total_ns: int | None
+    flops: int | None
+    flops_per_second: float | None = None
+
+
+def shape_rows(facts: Facts) -> list[ShapeRow] | None:
     """None if no shapes were recorded."""
-    trace = timeline.trace
+    timeline, trace = facts.timeline, facts.trace
     if not len(shapes := trace.sides.shapes):
         return [] if "shapes" in trace.run.detail else None
     tree = timeline.tree
     given = shapes.at(tree.rows)
     nodes = np.flatnonzero(tree.is_op & ~timeline.compiling & (given != NONE))
     name = trace.events.name[tree.rows[nodes]]
-    examples, groups = group(name, given[nodes])
+    groups = Groups(name, given[nodes])
     duration = timeline.durations_without(timeline.compiling)
     device = tree.with_descendants(timeline.device_self_ns)
     # Under a dispatch mode, an op is entered again from within itself, and works only once.
     works = (~tree.inside_namesake(trace.events.name[tree.rows])).astype(np.int64)
     columns = np.ones_like(works), duration * works, timeline.self_ns, device * works, works
-    sums = np.stack([sum_by(groups, column[nodes], len(examples)) for column in columns], axis=1).tolist()
-
-    # Calls that differ only in a scalar share a row, though their FLOPs may differ.
-    totals: dict[tuple[str, str, str], list[int]] = {}
-    for example, figures in zip(examples, sums, strict=True):
-        op = trace.strings[name[example]]
-        inputs = shapes.records[given[nodes[example]]]
+    rows = []
+    for example, calls, total_ns, self_ns, device_ns, worked in zip(
+        groups.examples, *(groups.sums(column[nodes]) for column in columns), strict=True
+    ):
+        op, inputs = trace.strings[name[example]], shapes.records[given[nodes[example]]]
         if (dims := inputs.dims or inputs.dims_in_2021) is not None:
             key = op, json.dumps(dims), ", ".join(inputs.types or ())
-            added = [*figures[:-1], figures[-1] * (flops_of(op, dims, inputs.concrete) or 0)]
-            totals[key] = [a + b for a, b in zip(totals.get(key, [0] * 5), added, strict=True)]
-    rows = [
-        ShapeRow(
-            *key,
-            calls,
-            total_ns,
-            self_ns,
-            device_total_ns=device_ns if trace.run.devices_collected else None,
-            flops=flops or None,
-            flops_per_second=flops * 1e9 / (device_ns or total_ns)
-            if flops and (device_ns or total_ns)
-            else None,
-        )
-        for key, (calls, total_ns, self_ns, device_ns, flops) in totals.items()
-    ]
-    return sorted(rows, key=lambda row: (-row.total_ns, row.name, row.shapes, row.types))
+            flops = worked * (flops_of(op, dims, inputs.concrete) or 0) or None
+            on_device = device_ns if trace.run.devices_collected else None
+            rows.append(ShapeRow(*key, calls, total_ns, self_ns, on_device, flops))
+    return _MERGE([rows])  # calls that differ only in a scalar share a row, though their FLOPs may differ
+
+
+def _with_rate(row: ShapeRow) -> ShapeRow:
+    time_ns = row.device_total_ns or row.total_ns
+    return replace(row, flops_per_second=row.flops * 1e9 / time_ns) if row.flops and time_ns else row
+
+
+def _label(row: ShapeRow) -> str:
+    return f"{row.name} {row.shapes.replace(', []', '').replace(' ', '')[1:-1]}"
+
+
+_MERGE = Sum(
+    ("name", "shapes", "types"),
+    lambda row: (-row.total_ns, row.name, row.shapes, row.types),
+    derived=_with_rate,
+)
+_COLUMNS: Columns = {"calls": "calls", "total": "total_ns", "dev total": "device_total_ns"}
+_COLUMNS["FLOP/s"] = lambda row: row.flops_per_second and rate_text(row.flops_per_second)
+_SECTION = Section("shape", "Shapes", ShapeRow, _COLUMNS, _label, shorten="op", at_a_glance=4)
+SHAPES = Table("shapes", shape_rows, _MERGE, _SECTION, needs="ops")

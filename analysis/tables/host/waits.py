@@ -1,62 +1,36 @@
-"""What keeps a process from its own work: other ranks, the DataLoader and the garbage collector."""
+"""How long each process was kept from its own work, and by what."""
 
-import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from pprof_run.analysis.timeline.steps import LOADER
-from pprof_run.analysis.timeline.timeline import Timeline, once_per_timeline
-from pprof_run.model.columns import NONE, Ints
-from pprof_run.model.kinds import COLLECTION_CATEGORY, Kind
-from pprof_run.model.results.rows import WaitRow
-from pprof_run.model.spans import Spans
-
-# torch's range around each collective. With a device's backend it covers only the launch.
-COLLECTIVE = re.compile(r"(gloo|mpi|ucc|ccl|[nrxh]ccl|oneccl_bindings_for_pytorch):(?!send|recv)")
-_ON_HOST = re.compile(r"(gloo|mpi|ucc|ccl|oneccl_bindings_for_pytorch):")
+from pprof_run.analysis.tables.sums import Sum
+from pprof_run.analysis.tables.table import Facts, Table
 
 
-class Waits(NamedTuple):
-    collectives: Ints  # rows of the events, as are the next two
-    loading: Ints
-    collections: Ints
-    in_collectives: Spans
+@dataclass(frozen=True)
+class WaitRow:
+    """What kept one process from its own work."""
+
+    pid: int
+    rank: int | None
+    collectives: int
+    collective_ns: int
+    data_ns: int
+    collections: int  # of garbage
+    collection_ns: int
+    longest_collection_ns: int
 
 
-@once_per_timeline
-def waits_of(timeline: Timeline) -> dict[int, Waits]:
-    """By pid."""
-    trace, events = timeline.trace, timeline.events
-    scopes, pauses = events.rows_of(Kind.SCOPE), events.rows_of(Kind.PAUSE)
-    categories = [at for at in np.unique(events.category[pauses]) if trace.strings[at] == COLLECTION_CATEGORY]
-    pauses = pauses[np.isin(events.category[pauses], categories)]
-    collectives, loading, on_host = (
-        scopes[trace.is_named(each, scopes)] for each in (COLLECTIVE, LOADER, _ON_HOST)
-    )
-    kernels = launches = np.empty(0, np.int64)
-    if trace.run.devices_collected:
-        work = timeline.work
-        items = np.flatnonzero(work.is_collective & (work.call != NONE))
-        kernels, launches = work.rows[items], work.call[items]
-
-    def own(pid: int, rows: Ints, by: Ints | None = None) -> Ints:
-        return rows.compress(trace.pids(rows if by is None else by) == pid)
-
-    return {
-        pid: Waits(
-            own(pid, collectives),
-            own(pid, loading),
-            own(pid, pauses),
-            timeline.spans(np.append(own(pid, on_host), own(pid, kernels, launches))),
-        )
-        for pid in (process.pid for process in trace.processes if process.is_program)
-    }
+@dataclass(frozen=True)
+class Collections:
+    count: int
+    total_ns: int
+    longest_ns: int
 
 
-def wait_rows(timeline: Timeline) -> list[WaitRow]:
-    processes = {process.pid: process for process in timeline.trace.processes}
+def wait_rows(facts: Facts) -> list[WaitRow]:
+    timeline, processes = facts.timeline, {process.pid: process for process in facts.trace.processes}
     return [
         WaitRow(
             pid=processes[pid].real_pid,
@@ -68,11 +42,18 @@ def wait_rows(timeline: Timeline) -> list[WaitRow]:
             collection_ns=int((lengths := timeline.events.durations(waits.collections)).sum()),
             longest_collection_ns=int(lengths.max(initial=0)),
         )
-        for pid, waits in waits_of(timeline).items()
+        for pid, waits in facts.waits.items()
     ]
 
 
-def garbage_collection(rows: Sequence[WaitRow]) -> tuple[int, int, int]:
-    """Over all processes: how many, their time, and the longest."""
-    longest = max((row.longest_collection_ns for row in rows), default=0)
-    return sum(row.collections for row in rows), sum(row.collection_ns for row in rows), longest
+def collections(facts: Facts) -> Collections | None:
+    rows = facts[WAITS] or []
+    each = [Collections(row.collections, row.collection_ns, row.longest_collection_ns) for row in rows]
+    total = _in_all([Collections(0, 0, 0), *each])
+    return total if total.count or facts.trace.run.collector == "native" else None
+
+
+_in_all = Sum((), id, largest=("longest_ns",)).one_of
+_BY_PROCESS = Sum(("pid", "rank"), lambda row: (row.rank or 0, row.pid), largest=("longest_collection_ns",))
+WAITS = Table("waits", wait_rows, _BY_PROCESS, stored=list[WaitRow], json=None)
+GARBAGE_COLLECTION = Table("garbage_collection", collections, _in_all)

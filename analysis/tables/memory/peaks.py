@@ -1,31 +1,76 @@
 """Each device's memory: its peak, what was alive then, its course over time, and allocations that failed."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
 
+from pprof_run.analysis.tables.sums import Groups, side_by_side
+from pprof_run.analysis.tables.table import Columns, Facts, Section, Table
 from pprof_run.analysis.timeline.allocations import CATEGORIES, Allocations
-from pprof_run.analysis.timeline.attribution import Attribution
-from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.model.columns import NONE, Ints, follow, group, largest_by, sum_by
-from pprof_run.model.results.rows import AliveRow, MemoryRow, OutOfMemory, PeakRow
-from pprof_run.model.text import count_of
+from pprof_run.model.columns import NONE, Ints, follow, largest_by, sum_by
+from pprof_run.model.text import count_of, size_text
 
 UNKNOWN = "unknown"  # allocated before the recording began
 _POINTS_IN_THE_SUMMARY = 100
 
 
-def memory_rows(timeline: Timeline, attribution: Attribution, allocations: Allocations) -> list[MemoryRow]:
-    processes = {process.pid: process for process in timeline.trace.processes}
-    rows = []
+@dataclass(frozen=True)
+class AliveRow:
+    device: str
+    op: str | None
+    where: str | None
+    category: str
+    tensors: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class OutOfMemory:
+    time_ns: int
+    bytes: int
+    allocated_bytes: int
+    op: str | None
+    where: str | None
+
+
+@dataclass(frozen=True)
+class MemoryRow:
+    rank: int | None
+    pid: int
+    device: str
+    peak_bytes: int
+    peak_time_ns: int
+    at_peak: dict[str, int]
+    alive: list[AliveRow]
+    timeline: dict[str, list[int]]
+    out_of_memory: list[OutOfMemory]
+
+
+@dataclass(frozen=True)
+class PeakRow:
+    pid: int
+    device: str
+    peak_bytes: int
+    peak_time_ns: int
+
+
+def memory_rows(facts: Facts) -> list[MemoryRow] | None:
+    allocations, rows = facts.allocations, []
+    if not len(allocations.time) and "memory" not in facts.trace.run.detail:
+        return None
+    processes = {process.pid: process for process in facts.trace.processes}
     for device, (pid, name) in enumerate(allocations.devices):
         events = np.flatnonzero(allocations.device == device)
         peak = events[allocations.total[events].argmax()]
         made = events[(allocations.size[events] > 0) & ~allocations.failed[events] & (events <= peak)]
         alive = made[(allocations.ended_by[made] == NONE) | (allocations.ended_by[made] > peak)]
         failures = events[allocations.failed[events]]
-        failed_in = _origins(timeline, attribution, allocations.root[failures])
+        figures = (
+            each[failures].tolist() for each in (allocations.time, allocations.size, allocations.total)
+        )
         rows.append(
             MemoryRow(
                 rank=processes[pid].rank,
@@ -33,26 +78,19 @@ def memory_rows(timeline: Timeline, attribution: Attribution, allocations: Alloc
                 device=name,
                 peak_bytes=int(allocations.total[peak]),
                 peak_time_ns=int(allocations.time[peak]),
-                at_peak={
-                    key: values[0] for key, values in _split(allocations, events, np.array([peak])).items()
-                },
-                alive=_alive_rows(timeline, attribution, allocations, name, alive),
+                at_peak={key: size for key, (size,) in _split(allocations, events, np.array([peak])).items()},
+                alive=_alive_rows(facts, name, alive),
                 timeline=memory_course(allocations, device, _POINTS_IN_THE_SUMMARY),
-                out_of_memory=[
-                    OutOfMemory(
-                        int(allocations.time[at]),
-                        int(allocations.size[at]),
-                        int(allocations.total[at]),
-                        *origin,
-                    )
-                    for at, origin in zip(failures, failed_in, strict=True)
-                ],
+                out_of_memory=list(map(OutOfMemory, *figures, *_origins(facts, allocations.root[failures]))),
             )
         )
-    return sorted(rows, key=lambda row: (-row.peak_bytes, row.rank or 0, row.device))
+    return _with_peaks(sorted(rows, key=lambda row: (-row.peak_bytes, row.rank or 0, row.device)), facts)
 
 
-def peak_rows(allocations: Allocations) -> list[PeakRow]:
+def peak_rows(facts: Facts) -> list[PeakRow]:
+    if "memory" not in facts.trace.run.detail:
+        return []
+    allocations = facts.allocations
     peaks = largest_by(allocations.device, allocations.total, len(allocations.devices))
     return [
         PeakRow(pid, name, int(allocations.total[at]), int(allocations.time[at]))
@@ -60,29 +98,26 @@ def peak_rows(allocations: Allocations) -> list[PeakRow]:
     ]
 
 
-def with_peaks(
-    rows: list[MemoryRow], peaks: Sequence[PeakRow], ranks: Mapping[int, int | None]
-) -> list[MemoryRow]:
+def _highest(tables: Sequence[list[PeakRow]]) -> list[PeakRow]:
+    peaks = sorted(side_by_side(tables), key=lambda peak: peak.peak_bytes)
+    return list({(peak.pid, peak.device): peak for peak in peaks}.values())
+
+
+def _with_peaks(rows: list[MemoryRow], facts: Facts) -> list[MemoryRow]:
     """The run's peak may lie in a step that the timeline lacks. What it has more is then of unknown kind."""
-    whole, seen = {(peak.pid, peak.device): peak for peak in peaks}, {(row.pid, row.device) for row in rows}
-    nothing = dict.fromkeys((*CATEGORIES, UNKNOWN), 0)
+    whole = {(peak.pid, peak.device): peak for peak in facts[MEMORY_PEAKS] or ()}
+    seen, nothing = {(row.pid, row.device) for row in rows}, dict.fromkeys((*CATEGORIES, UNKNOWN), 0)
+    ranks = {each.real_pid: each.rank for each in facts.trace.processes if each.is_program}
     course: dict[str, list[int]] = {key: [] for key in ("time_ns", *nothing)}
-    rows = rows + [
-        MemoryRow(ranks.get(pid), pid, name, 0, 0, nothing, [], course, [])
-        for pid, name in whole
-        if (pid, name) not in seen
+    rows += [
+        MemoryRow(ranks.get(key[0]), *key, 0, 0, nothing, [], course, []) for key in whole if key not in seen
     ]
-    return [
-        dataclasses.replace(
-            row,
-            peak_bytes=peak.peak_bytes,
-            peak_time_ns=peak.peak_time_ns,
-            at_peak={**row.at_peak, UNKNOWN: row.at_peak[UNKNOWN] + peak.peak_bytes - row.peak_bytes},
-        )
-        if (peak := whole.get((row.pid, row.device))) and peak.peak_bytes > row.peak_bytes
-        else row
-        for row in rows
-    ]
+    for at, row in enumerate(rows):
+        if (peak := whole.get((row.pid, row.device))) and (more := peak.peak_bytes - row.peak_bytes) > 0:
+            rows[at] = replace(
+                row, **vars(peak), at_peak=row.at_peak | {UNKNOWN: row.at_peak[UNKNOWN] + more}
+            )
+    return rows
 
 
 def memory_course(allocations: Allocations, device: int, points: int) -> dict[str, list[int]]:
@@ -95,11 +130,10 @@ def memory_course(allocations: Allocations, device: int, points: int) -> dict[st
     return {"time_ns": allocations.time[chosen].tolist(), **_split(allocations, events, chosen)}
 
 
-def memory_notices(allocations: Allocations) -> list[str]:
-    unseen = int(
-        np.count_nonzero((allocations.size > 0) & (follow(allocations.size, allocations.ended_by) > 0))
-    )
-    if not unseen:
+def _notices(_: object, facts: Facts) -> list[str]:
+    size, ended_by = facts.allocations.size, facts.allocations.ended_by
+    unseen = int(np.count_nonzero((size > 0) & (follow(size, ended_by) > 0)))
+    if not unseen or facts.trace.run.is_trimmed:
         return []
     return [
         f"{count_of(unseen, 'free was', 'frees were')} not seen, "
@@ -123,37 +157,35 @@ def _split(allocations: Allocations, events: Ints, after: Ints) -> dict[str, lis
     return {name: values.tolist() for name, values in split.items()}
 
 
-def _alive_rows(
-    timeline: Timeline, attribution: Attribution, allocations: Allocations, device: str, alive: Ints
-) -> list[AliveRow]:
-    root = allocations.root[alive]
-    name, line = (
-        follow(timeline.events.name[attribution.rows], root),
-        follow(attribution.lines[1][attribution.charged], root),
-    )
-    examples, groups = group(name, line, allocations.category[alive])
-    rows = [
-        AliveRow(device, op, where, CATEGORIES[category], int(tensors), int(size))
-        for (op, where), category, tensors, size in zip(
-            _origins(timeline, attribution, root[examples]),
-            allocations.category[alive[examples]],
-            np.bincount(groups),
-            sum_by(groups, allocations.size[alive], len(examples)),
-            strict=True,
-        )
-    ]
+def _alive_rows(facts: Facts, device: str, alive: Ints) -> list[AliveRow]:
+    allocations, attribution = facts.allocations, facts.attribution
+    root, category = allocations.root[alive], allocations.category[alive]
+    name = follow(facts.trace.events.name[attribution.rows], root)
+    groups = Groups(name, follow(attribution.lines[1][attribution.charged], root), category)
+    columns = *_origins(facts, root[groups.examples]), [CATEGORIES[at] for at in category[groups.examples]]
+    rows = map(AliveRow, repeat(device), *columns, groups.sums(1), groups.sums(allocations.size[alive]))
     return sorted(rows, key=lambda row: (-row.bytes, row.op or "", row.where or "", row.category))
 
 
-def _origins(
-    timeline: Timeline, attribution: Attribution, roots: Ints
-) -> list[tuple[str | None, str | None]]:
-    """The op and the line. A backward node has its forward op's line."""
-    places, place = attribution.lines
-    names = timeline.events.name[attribution.rows]
-    return [
-        (None, None)
-        if at == NONE
-        else (timeline.trace.strings[names[at]], places[place[attribution.charged[at]]][0])
-        for at in roots
-    ]
+def _origins(facts: Facts, roots: Ints) -> tuple[list[str | None], list[str | None]]:
+    """The ops and their lines. A backward node has its forward op's line."""
+    attribution, trace, (places, place) = facts.attribution, facts.trace, facts.attribution.lines
+    ops = [None if at == NONE else trace.strings[trace.events.name[attribution.rows[at]]] for at in roots]
+    return ops, [None if at == NONE else places[place[attribution.charged[at]]][0] for at in roots]
+
+
+def _label(row: AliveRow) -> str:
+    return "  ".join(filter(None, (row.where and os.path.basename(row.where), row.op))) or "(no op)"
+
+
+_COLUMNS: Columns = {"device": "device", "category": "category", "tensors": "tensors"}
+_COLUMNS["size"] = lambda row: size_text(row.bytes)
+_SECTION = Section("memory", "Alive at the peak", AliveRow, _COLUMNS, _label, shorten="op", at_a_glance=4)
+MEMORY = Table(
+    "memory",
+    memory_rows,
+    lambda tables: sorted(side_by_side(tables), key=lambda row: -row.peak_bytes),
+    _SECTION._replace(rows=lambda devices: [row for device in devices for row in device.alive]),
+    notices=_notices,
+)
+MEMORY_PEAKS = Table("memory_peaks", peak_rows, _highest, stored=list[PeakRow], json=None)

@@ -1,18 +1,16 @@
-"""What a rule looks at: one process, in its steady steps."""
+"""`Scene`: what a rule looks at: one process, in its steady steps."""
 
 import functools
 from collections import Counter
 
 import numpy as np
 
-from pprof_run.analysis.tables.host.waits import Waits
+from pprof_run.analysis.tables.table import Facts
 from pprof_run.analysis.timeline.sources import frame_places
 from pprof_run.analysis.timeline.steps import NO_STEPS, Phase
-from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.model.columns import NONE, Ints, Mask, distinct, runs
+from pprof_run.model.columns import NONE, Ints, Mask, distinct, follow, runs
 from pprof_run.model.kinds import Kind
 from pprof_run.model.results.rows import Finding
-from pprof_run.model.results.totals import Totals
 from pprof_run.model.run import Process
 from pprof_run.model.spans import Spans
 from pprof_run.model.text import duration_text
@@ -21,14 +19,20 @@ Place = tuple[str | None, str | None]  # `path:line`, and the code there
 MILLISECOND = 1_000_000
 _SET_UP_GAP_NS = 50 * MILLISECOND
 _MOST_ASKED = 2000
+_RESTART_NS = 50_000  # what it takes to give a drained device its next kernel
+
+
+def count_text(count: float) -> str:
+    return f"{count:,.{0 if count >= 10 else 1}f}".removesuffix(".0")
 
 
 class Scene:
     """With no steady step, all from the first op to the last stands in as one."""
 
-    def __init__(self, timeline: Timeline, totals: Totals, process: Process, waits: Waits) -> None:
-        self.timeline, self.trace, self.events = timeline, timeline.trace, timeline.events
-        self.totals, self.process, self.waits = totals, process, waits
+    def __init__(self, facts: Facts, process: Process) -> None:
+        self.facts, self.process, self.waits = facts, process, facts.waits[process.pid]
+        self.timeline = timeline = facts.timeline
+        self.trace, self.events = timeline.trace, timeline.events
         self.all_steps = timeline.all_steps_by_pid.get(process.pid, NO_STEPS)
         kept = timeline.steps_by_pid.get(process.pid, NO_STEPS)
         self.steps = kept.take(kept.phase == Phase.STEADY)
@@ -86,6 +90,21 @@ class Scene:
             return Spans.of_pairs([])
         return self.timeline.work.spans(items[~self.timeline.work.is_collective[items]])
 
+    @functools.cached_property
+    def blocking(self) -> Ints:
+        """Its own in these steps, as positions among the blocking calls."""
+        rows = self.timeline.blocking.rows
+        return np.flatnonzero(
+            self._is_own_lane[self.events.lane[rows]] & self.contain(self.events.start[rows])
+        )
+
+    def idle_caused(self, calls: Ints) -> Ints:
+        """For positions among the blocking calls. With no wait, the host would be only that much ahead."""
+        blocking = self.timeline.blocking
+        done, idle = follow(self.timeline.work.end, blocking.awaited[calls]), blocking.idle_ns[calls]
+        idle = idle - self.timeline.spans(self.waits.loading).within(done, done + idle)
+        return np.minimum(idle, self.events.end[blocking.rows[calls]] - blocking.begin[calls] + _RESTART_NS)
+
     def contain(self, times: Ints) -> Mask:
         return Spans.of(self.start, self.end).contain(times)
 
@@ -105,13 +124,15 @@ class Scene:
     @functools.cached_property
     def _whole_ns(self) -> int:
         """A host that runs ahead of its device has shorter steps than the program."""
-        return max(
-            self.step_ns,
-            self.per_step(self.timeline.work.spans(self.items).total_ns) if len(self.items) else 0,
-        )
+        device_ns = self.timeline.work.spans(self.items).total_ns if len(self.items) else 0
+        return max(self.step_ns, self.per_step(device_ns))
 
     def amount(self, ns: int) -> str:
         return f"{duration_text(ns)} {self.each}"
+
+    def how_often(self, calls: int) -> str:
+        count = count_text(calls / len(self.start))
+        return f"once {self.each}" if count == "1" else f"{count} times {self.each}"
 
     def name(self, row: int) -> str:
         return self.trace.strings[int(self.events.name[row])]
@@ -129,5 +150,11 @@ class Scene:
         commonest = known.most_common(1)
         return commonest[0][0] if known and commonest[0][1] >= least_share * known.total() else (None, None)
 
-    def finding(self, rule: str, cost_ns: int, place: Place, message: str, advice: str) -> Finding:
-        return Finding(rule, place[0], int(cost_ns), message, advice, place[1], self.process.rank)
+    def launch_place(self, items: Ints) -> Place:
+        """The line whose ops launched much of this device work."""
+        roots = self.timeline.tree.outermost_op(self.timeline.work.node[items])
+        return self.place(self.timeline.tree.rows[roots[roots != NONE]], least_share=0.25)
+
+    def finding(self, cost_ns: int, place: Place, message: str, advice: str) -> Finding:
+        """The finder gives it the rule's name."""
+        return Finding("", place[0], int(cost_ns), message, advice, place[1], self.process.rank)
