@@ -39,7 +39,7 @@ def _write_table(comparison: Comparison, count: int, file: BinaryIO) -> None:
             "after": lambda row: None if row.change == "went" else duration_text(row.after_ns),
             "change": lambda row: "+-"[row.delta_ns < 0] + duration_text(abs(row.delta_ns)),
         },
-        shorten="op or kernel",
+        shorten="mostly ops",
     )
     rows = [row for row in comparison.rows if row.change != "same"]
     head = [

@@ -29,7 +29,7 @@ class Section(NamedTuple):
     row: type
     columns: Columns
     label: Callable[[Any], str] = attrgetter("name")
-    shorten: Literal["middle", "end", "op", "kernel", "op or kernel"] = "middle"
+    shorten: Literal["middle", "end", "op", "kernel", "mostly ops", "mostly kernels"] = "middle"
     share_of: str | None = None  # a field of which each row's share is shown
     detail: Callable[[Any, int], str] | None = None  # a second line, given its width
     rows: Callable[[Any], Sequence[Any]] = list  # of the table's value

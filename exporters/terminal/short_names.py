@@ -105,7 +105,8 @@ SHORTENERS: dict[str, Callable[[str, int], str]] = {
     "end": lambda text, width: text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…",
     "op": short_op_name,
     "kernel": short_kernel_name,
-    "op or kernel": lambda name, width: (short_op_name if _BACKWARD_NODE in name else short_kernel_name)(
-        name, width
-    ),
+    "mostly ops": lambda name, width: (short_kernel_name if "<" in name else short_op_name)(name, width),
+    "mostly kernels": lambda name, width: (
+        short_op_name if name.startswith("autograd") else short_kernel_name
+    )(name, width),
 }

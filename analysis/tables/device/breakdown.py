@@ -26,7 +26,7 @@ IDLE_CAUSES = {
     "idle_host_ns": "host too slow to launch",
     "idle_stream_wait_ns": "waiting on a stream",
     "idle_launch_delay_ns": "launch delay",
-    "idle_unresolved_ns": "queued work delayed back (unresolved)",
+    "idle_unresolved_ns": "queued work held back (unresolved)",
     "idle_profiler_ns": "profiler",
 }
 BUSY_PARTS = {"compute_ns": "compute", "communication_ns": "communication", "copy_ns": "copies"}

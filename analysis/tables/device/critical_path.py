@@ -117,7 +117,7 @@ CRITICAL_PATH = Table(
     "critical_path",
     lambda facts: summarize_path(facts, facts.timeline.steps.steady),
     None,
-    _SECTION._replace(shorten="op or kernel", rows=lambda path: path.rows),
+    _SECTION._replace(shorten="mostly kernels", rows=lambda path: path.rows),
     needs="devices",
     notices=lambda _, facts: path_notices(facts.timeline, facts.critical_path) if facts.critical_path else [],
 )
