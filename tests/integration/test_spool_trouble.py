@@ -107,12 +107,12 @@ def left(tmp_path_factory):
 
 def test_a_snapshot_has_the_run_so_far_and_changes_nothing(left):
     spool, snapshots, final = left
-    assert [sum(calls(each.totals.ops).values()) for each in snapshots] == [130_003, 260_003, 390_003]
+    assert [sum(calls(each.totals["ops"]).values()) for each in snapshots] == [130_003, 260_003, 390_003]
     assert [len(each.steps[0]) for each in snapshots] == [130, 260, 390]
     assert snapshots[0].run.notices == ["The program is still running."]
     undisturbed = fold.read_spool(spool)
-    assert (calls(final.totals.ops), len(final.events)) == (
-        calls(undisturbed.totals.ops),
+    assert (calls(final.totals["ops"]), len(final.events)) == (
+        calls(undisturbed.totals["ops"]),
         len(undisturbed.events),
     )
 
@@ -123,7 +123,7 @@ def test_a_lost_chunk_costs_only_its_own_events(left, tmp_path, damage):
     (chunk,) = (each for each in spool.glob("*/0.*.ops") if b"aten::cos" in each.read_bytes())
     damage(chunk)
     trace = fold.read_spool(spool)
-    ops = calls(trace.totals.ops)
+    ops = calls(trace.totals["ops"])
     assert ops["aten::tan"] == 130_000 and "aten::cos" not in ops
     assert 390_000 - 66_000 < ops["aten::neg"] + ops["(name lost)"] + ops["aten::tan"] < 390_000 - 20_000
     assert trace.run.in_flight == [] and any("1 file of process" in text for text in trace.run.notices)
@@ -138,7 +138,7 @@ def test_a_fault_in_the_fold_costs_one_piece_and_is_said(left, monkeypatch):
 
     monkeypatch.setattr(fold.Fold, "_add", add_all_but_the_first)
     trace = fold.read_spool(left[0])
-    assert calls(trace.totals.ops)["aten::tan"] > 0 and trace.run.keeps_spool
+    assert calls(trace.totals["ops"])["aten::tan"] > 0 and trace.run.keeps_spool
     assert any("could not be read (ZeroDivisionError" in text for text in trace.run.notices)
 
 

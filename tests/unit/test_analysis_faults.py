@@ -32,11 +32,11 @@ def fail(*_):
     ("culprit", "part", "lost"),
     [
         ("findings.rules.tiny_ops.find", "the rule tiny-ops", {}),
-        ("findings.rules.straggler.find", "the rule straggler", {}),
+        ("findings.rules.straggler.find_among_ranks", "the rule straggler", {}),
         ("findings.rules.input_bound.find", "the rule input-bound", {"findings": []}),
-        ("tables.device.devices.kernel_rows", "kernels", {"kernels": None}),
-        ("summary.breakdown_rows", "breakdown", {"breakdown": None}),
-        ("study.find_critical_path", "critical_path", {"critical_path": None}),
+        ("tables.device.streams._median_and_most", "streams", {"streams": None}),
+        ("tables.device.breakdown._Claims", "breakdown", {"breakdown": None}),
+        ("tables.table.find_critical_path", "critical_path", {"critical_path": None}),
     ],
 )
 def test_the_rest_of_the_summary_stands(path, monkeypatch, culprit, part, lost):
@@ -53,8 +53,8 @@ def test_the_rest_of_the_summary_stands(path, monkeypatch, culprit, part, lost):
     [
         "analysis.findings.rules.tiny_ops.find",
         "analysis.study.summarize",
-        "analysis.study.find_critical_path",
-        "analysis.study.allocations_of",
+        "analysis.tables.table.find_critical_path",
+        "analysis.tables.table.find_allocations",
         "analysis.timeline.timeline.Work",
         "analysis.timeline.timeline.HostTree",
         "analysis.timeline.timeline.find_steps",

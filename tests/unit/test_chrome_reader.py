@@ -81,7 +81,7 @@ def test_whatever_is_left_out_is_said(summarize):
     loose = {"ph": "s", "cat": "fwdbwd", "name": "fwdbwd", "id": 1, "pid": 100, "tid": 100, "ts": 0}
     summary = summarize(op("a", 0, 9), op("b", 5, 4), counter, loose)
     assert [row["name"] for row in summary["ops"]] == ["a"]
-    for words in ("1 event of phase 'C'", "1 event with a negative duration", "1 flow arrow"):
+    for words in ("1 event of type 'C'", "1 event with a negative duration", "1 flow arrow"):
         assert words in " ".join(summary["notices"])
 
 

@@ -184,7 +184,7 @@ def machine(*gauges, **more):
 
 
 def figures(row):
-    return list(row.values())[5:]
+    return list(row.values())[5:-1]
 
 
 def flat(text):
