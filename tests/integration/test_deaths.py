@@ -1,9 +1,7 @@
 """However the program ends, it keeps its own status, and leaves a trace."""
 
-import os
 import random
 import signal
-import time
 
 import pytest
 
@@ -80,24 +78,19 @@ def test_a_programs_own_handler_decides_and_a_second_sigterm_costs_no_trace(shel
 @pytest.mark.parametrize("seed", range(4))
 def test_a_kill_at_a_random_moment_loses_no_op(shell, seed):
     source = """
-        import mmap, os, torch, pprof_run
+        import mmap, os, sys, torch, pprof_run
         file = open("count", "w+b"); file.truncate(8)
         count, x = memoryview(mmap.mmap(file.fileno(), 8)).cast("q"), torch.ones(1)
         with torch.profiler.record_function("training"):
             print(os.getpid(), flush=True)
+            os.system(f"(sleep {sys.argv[1]}; kill -9 {os.getpid()}) &")
             while True:
                 for _ in range(50):
                     x.neg(); count[0] += 1
                 pprof_run.step()
     """
-    shell.write("job.py", source)
-    chance = random.Random(seed)
-    job = shell.start("pprof-run", "--max-events=4000", "--export=json=summary.json", "job.py")
-    pid = int(job.stdout.readline())
-    time.sleep(chance.uniform(0, 2))
-    os.kill(pid, signal.SIGKILL)
-    errors = job.communicate()[1]
-    assert job.returncode == -signal.SIGKILL, errors
+    moment = random.Random(seed).uniform(0, 2)
+    pid = int(shell.profile(source, "--max-events=4000", arguments=[moment], status=-signal.SIGKILL).stdout)
     summary, finished = (
         shell.summarize("trace.json"),
         int.from_bytes((shell.folder / "count").read_bytes(), "little"),

@@ -6,7 +6,7 @@ hand-built traces, and their predicted savings in benchmarks/savings.py.
 
 import pytest
 
-from support import made_up
+from support import made_up, warm
 from support.commands import ROOT
 from support.made_up import call, copy, event, kernel, launch, op, scope
 from support.shared import shared
@@ -34,14 +34,17 @@ def rules(summary):
 )
 def test_a_fault_and_its_twin(shell, fault, code):
     flags = ["--memory"] * (fault == "memory-growth")
-    faulty = shell.profile(FAULTS, *flags, arguments=[fault], fresh=False)
+    faulty = shell.profile(FAULTS, *flags, arguments=[fault], imported=warm.COMPILER)
     (finding,) = (each for each in faulty.summary["findings"] if each["rule"] == fault)
     path, _, line = finding["where"].rpartition(":")
     assert path == str(shell.folder / "program.py") and code in FAULTS.splitlines()[int(line) - 1]
     assert finding["message"] and finding["advice"] and (finding["cost_ns"] > 0) == (fault != "memory-growth")
     assert faulty.stderr.index(fault) < faulty.stderr.index("Program ")
     assert shell.summarize("trace.json")["findings"] == faulty.summary["findings"]
-    assert fault not in rules(shell.profile(FAULTS, *flags, arguments=[fault, "mended"], fresh=False).summary)
+    mended = shell.profile(FAULTS, *flags, arguments=[fault, "mended"], imported=warm.COMPILER)
+    assert fault not in rules(mended.summary)
+        shell.profile(FAULTS, *flags, arguments=[fault, "mended"], imported=warm.COMPILER).summary
+    )
 
 
 def test_a_hidden_sync_and_its_twin_on_the_simulated_device(sim_shell):

@@ -37,12 +37,10 @@ def scripted_model(tmp_path_factory):
 @pytest.mark.parametrize(
     ("plain", "profiled"),
     [
-        (["python", "job.py"], ["job.py"]),
-        (["python", "-m", "job"], ["-mjob"]),
-        (["sh", "wrap.sh"], ["sh", "wrap.sh"]),
-        (["python", "job.py"], ["--collector=kineto", "job.py"]),
+        (["python", "job.py"], [["job.py"], ["--collector=kineto", "job.py"], ["sh", "wrap.sh"]]),
+        (["python", "-m", "job"], [["-mjob"]]),
     ],
-    ids=["script", "module", "command", "kineto"],
+    ids=["script", "module"],
 )
 def test_same_view_output_traceback_and_status(shell, scripted_model, plain, profiled):
     shell.write("job.py", LOOKS_AROUND)
@@ -50,11 +48,12 @@ def test_same_view_output_traceback_and_status(shell, scripted_model, plain, pro
     (shell.folder / "model.pt").symlink_to(scripted_model)
     arguments = ["-o", "two words", "--help", "--", "-m"]
     expected = shell.run(*plain, *arguments, input="typed\n")
-    done = shell.run("pprof-run", "-q", *profiled, *arguments, input="typed\n")
     assert expected.returncode == 1
     assert "RuntimeError" in expected.stderr
-    assert (done.returncode, done.stdout, done.stderr) == (1, expected.stdout, expected.stderr)
-    assert "aten::linear" in [row["name"] for row in shell.summarize("trace.json")["ops"]]
+    for at, words in enumerate(profiled):
+        done = shell.run("pprof-run", "-q", "-o", f"{at}.json", *words, *arguments, input="typed\n")
+        assert (done.returncode, done.stdout, done.stderr) == (1, expected.stdout, expected.stderr), words
+        assert "aten::linear" in [row["name"] for row in shell.summarize(f"{at}.json")["ops"]]
 
 
 def test_the_programs_own_sitecustomize_still_runs(shell):

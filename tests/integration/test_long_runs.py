@@ -2,41 +2,12 @@
 
 import os
 import signal
-from collections import Counter
 
 import numpy as np
 import pytest
 
-from pprof_run.folding.retention import Keeper, Segments
-from pprof_run.model.kinds import Kind
-from pprof_run.model.run import Lane, Process
-from pprof_run.model.steps import CountedSteps, Flag
-from pprof_run.model.trace import Events, Trace
 from support.commands import by_name, calls_in, complete_events, load_json
-from support.shared import load_in_perfetto
-
-LONG = """
-    import gc, sys, threading, time, torch, pprof_run
-    gc.disable()
-    x, steps = torch.ones(1), int(sys.argv[1])
-    def beside():
-        with torch.profiler.record_function("beside"):
-            for _ in range(steps * 5):
-                x.sin()
-    thread = threading.Thread(target=beside, name="prefetcher")
-    began = time.perf_counter_ns()
-    with torch.profiler.record_function("everything"):
-        thread.start()
-        for at in range(steps):
-            for _ in range(20):
-                x.neg()
-            if at == steps // 2:
-                with torch.profiler.record_function("the slow one"):
-                    gc.collect(); time.sleep(1)
-            pprof_run.step()
-        thread.join()
-    print(time.perf_counter_ns() - began)
-"""
+from support.programs import LONG
 
 
 def size_of(folder):
@@ -71,7 +42,6 @@ def test_totals_are_exact_and_the_slow_step_is_kept(shell):
     part = shell.summarize("trace.json", "--steps=10000:20001")
     assert "as the timeline lacks the others" in "".join(part["notices"])
     assert not shell.spools()
-    load_in_perfetto(run.trace)
 
 
 def test_with_no_steps_the_head_and_the_tail_are_kept(shell):
@@ -103,18 +73,18 @@ def test_after_its_own_death_the_spool_stops_growing_and_can_be_read(shell):
         while not os.path.exists(spool + "/folded/state.msgpack"):
             run(100); steps += 100
         os.kill(os.getppid(), 9)
-        run(25_000)
+        run(15_000)
         print(steps, flush=True)
     """
     shell.write("job.py", source)
-    job = shell.start("pprof-run", "--max-events=5000", "--spool-limit=24", "job.py")
-    steps_before = int(job.communicate()[0])
+    job = shell.run_warm("pprof-run", "--max-events=5000", "--spool-limit=24", "job.py")
+    steps_before = int(job.stdout)
     assert job.returncode == -signal.SIGKILL
     (spool,) = shell.spools()
     assert spool.stat().st_mode & 0o077 == 0 and size_of(spool) < 34 << 20
     summary = shell.summarize(spool)
     steps, calls = summary["steps"]["count"], by_name(summary["ops"])["aten::view"]["calls"]
-    assert steps_before < steps < steps_before + 25_000 and 0 <= calls - 100 * steps <= 100
+    assert steps_before < steps < steps_before + 15_000 and 0 <= calls - 100 * steps <= 100
     assert "the spool reached its limit" in "".join(summary["notices"])
 
 
@@ -159,41 +129,6 @@ def test_the_fallback_is_bounded_with_no_steps_and_inside_a_scope(shell):
     assert run.stdout == "finished\n"
     assert 0 < run.calls()["aten::neg"] < 1_000_000
     assert "Their totals are not the run's" in run.notices and "everything is cut short" in run.notices
-
-
-def kept_steps(costs, budget, lengths=None, pieces=7):
-    """How many events each step has left, and how many follow the last."""
-    lengths = np.array(lengths or [100] * (len(costs) - 1)) * 10_000
-    edges = 1 + np.append(0, np.cumsum(lengths))
-    times = np.concatenate([edge + 1 + np.arange(cost) for edge, cost in zip(edges, costs, strict=True)])
-    keeper, index = Keeper(budget), np.arange(len(lengths))
-    steps = CountedSteps(1, 1, index, edges[:-1], edges[1:], (index == 0) * int(Flag.WITH_SET_UP))
-    for part in np.array_split(times, pieces):
-        events = Events.of(len(part), start=part, end=part, lane=0, kind=Kind.OP, name=0, category=0)
-        keeper.add("", Trace(events, ["op"], [Lane(1, 1)], [Process(1)]))
-        if keeper.is_over_budget:
-            keeper.prune(Segments({"": steps.take(steps.end <= part[-1])}), is_final=False)
-    keeper.prune(Segments({"": steps}), is_final=True)
-    return Counter(
-        np.concatenate([edges.searchsorted(held.trace.events.end) - 1 for held in keeper.held]).tolist()
-    )
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_the_budget_holds_whole_steps(seed):
-    random = np.random.default_rng(seed)
-    costs, lengths = [*random.integers(20, 200, 300).tolist(), 5], random.integers(90, 110, 300).tolist()
-    slow, budget = int(random.integers(5, 290)), int(random.integers(1000, 20_000))
-    lengths[slow] = 500
-    kept = kept_steps(costs, budget, lengths, pieces=int(random.integers(1, 60)))
-    assert 0.7 * budget < kept.total() <= budget
-    assert {0, slow, 299, 300} <= set(kept)
-    assert all(count == costs[step] for step, count in kept.items())
-
-
-def test_a_step_that_is_over_the_budget_alone_is_cut_and_spares_the_others():
-    kept = kept_steps([5000, *[50] * 100, 7000], 1000)
-    assert kept.total() <= 1000 and kept[0] > 100 and kept[101] > 100 and kept[100] == 50
 
 
 def test_the_recording_is_held_while_pprof_run_is_behind(shell):

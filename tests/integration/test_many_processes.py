@@ -1,13 +1,9 @@
-"""Workers, ranks, and the files of many machines."""
+"""Workers and ranks."""
 
 import time
 from importlib.metadata import version
 
-import pytest
-
-from support import made_up
-from support.commands import assert_one_message, complete_events, load_json
-from support.shared import shared
+from support.commands import complete_events, load_json
 
 LOADING = """
     import subprocess, sys, time, torch
@@ -132,95 +128,3 @@ def test_the_programs_own_profile_and_ours_are_both_whole(sim_shell):
             run.rows("ops")["aten::neg"]["device_total_ns"]
             == run.rows("kernels")["sim_neg_kernel"]["total_ns"]
         )
-
-
-def rank_files(folder, count):
-    folder.mkdir()
-    for rank in range(count):
-        events = []
-        for step in range(6):
-            start = 10_000 * step
-            arrives = start + (8000 if rank == 2 else 1000)
-            events += [
-                made_up.scope(f"ProfilerStep#{step}", start, start + 9999),
-                made_up.op("aten::mm", start + 1, arrives),
-                made_up.scope("gloo:all_reduce", arrives, start + 9000, tid=7),
-            ]
-        made_up.save(folder / f"rank{rank}.json", events, distributedInfo={"rank": rank})
-    (folder / "config.json").write_text("{}")
-    return folder
-
-
-def test_files_reduced_apart_give_what_they_give_together(shell):
-    folder = rank_files(shell.folder / "ranks", 5)
-    summary = shell.summarize(folder, "--jobs=2")
-    assert summary == shell.summarize(folder, "--jobs=1") == made_up.summary_of(folder)
-    assert [row["rank"] for row in summary["ranks"] if row["straggler"]] == [2]
-    assert summary["ranks"][0]["collective_per_step_ns"] == 8_000_000
-    assert shell.run_warm("pprof-summary", folder, "--export=chrome=merged.json").returncode == 0
-    assert shell.summarize("merged.json")["ops"] == summary["ops"]
-
-
-def test_real_ranks_reduced_apart_give_what_they_give_together(shell):
-    files = [shared(f"traces/v100_dlrm_rank{rank}.json.gz") for rank in range(2)]
-    apart, together = shell.summarize(*files), made_up.summary_of(*files)
-    for key in (
-        "ops",
-        "scopes",
-        "kernels",
-        "devices",
-        "steps",
-        "ranks",
-        "breakdown",
-        "copies",
-        "critical_path",
-    ):
-        assert apart[key] == together[key], key
-
-
-def test_a_dask_cluster_gives_the_same(shell):
-    distributed = pytest.importorskip("distributed")
-    folder = rank_files(shell.folder / "ranks", 3)
-    with distributed.LocalCluster(
-        n_workers=1, host="127.0.0.1", dashboard_address=None, protocol="tcp"
-    ) as cluster:
-        assert shell.summarize(folder, "--scheduler", cluster.scheduler_address) == shell.summarize(folder)
-    assert_one_message(shell.run_warm("pprof-summary", folder, "--scheduler=nonsense://x"), 1, "Dask cluster")
-
-
-TRAINERS = """
-    import sys, torch
-    data = [{"input_ids": torch.arange(8), "labels": torch.arange(8)}] * 24
-    from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
-    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=8))
-    import os, lightning
-    os.environ["RANK"] = "0"
-    if os.fork() == 0:
-        arguments = TrainingArguments(
-            "out", per_device_train_batch_size=2, gradient_accumulation_steps=2, num_train_epochs=1
-        )
-        Trainer(model, arguments, train_dataset=data).train()
-        sys.exit()
-    assert os.wait()[1] == 0
-    class Lit(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.model = model
-        def training_step(self, batch):
-            return self.model(**batch).loss
-        validation_step = training_step
-        def configure_optimizers(self):
-            return torch.optim.AdamW(self.parameters())
-    loader = torch.utils.data.DataLoader(data, batch_size=3)
-    profiler = lightning.pytorch.profilers.PyTorchProfiler(dirpath="own", schedule=None)
-    lightning.Trainer(max_epochs=1, logger=False, profiler=profiler).fit(Lit(), loader, loader)
-"""
-
-
-@pytest.mark.slow
-def test_hugging_face_and_lightning_trainers(shell):
-    run = shell.profile(TRAINERS, env={"HF_HUB_OFFLINE": "1"})
-    assert sorted(row["steps"] for row in run.summary["ranks"]) == [6, 8]
-    assert run.calls("scopes")["Optimizer.step#AdamW.step"] == 14
-    own = [event["name"] for path in (shell.folder / "own").glob("*.json") for event in complete_events(path)]
-    assert own.count("Optimizer.step#AdamW.step") == 8

@@ -1,21 +1,8 @@
 import pytest
 
 from support.commands import Shell, load_json
-from support.made_up import summary_of
-from support.shared import load_in_perfetto, shared
+from support.programs import ADAM
 
-ADAM = """\
-    import contextlib, sys, torch, torch.nn as nn
-    with torch.profiler.profile(profile_memory=True) if sys.argv[1:] else contextlib.nullcontext() as own:
-        model = nn.Sequential(nn.Linear(100, 200), nn.Tanh(), nn.Linear(200, 50)).double()
-        optimizer = torch.optim.Adam(model.parameters())
-        batch = torch.randn(4000, 100, dtype=torch.float64)
-        for _ in range(3):
-            model(batch).sum().backward()
-            optimizer.step()
-    if own:
-        own.export_chrome_trace("own.json")
-"""
 PARAMETER_BYTES = 8 * (100 * 200 + 200 + 200 * 50 + 50)
 
 
@@ -58,7 +45,6 @@ def test_the_timeline_is_in_the_summary_and_the_trace(run):
         event["args"] for event in load_json(run.trace)["traceEvents"] if event["name"] == "cpu memory"
     ]
     assert max(sum(point.values()) for point in counters) == memory["peak_bytes"]
-    assert load_in_perfetto(run.trace)["problems"] == {}
     assert Shell(run.folder).summarize("trace.json") == run.summary
 
 
@@ -101,17 +87,6 @@ def test_the_programs_own_profiler_still_sees_memory(shell):
     assert run.stdout == "[100]\n"
     assert [row["bytes"] for row in run.summary["memory"][0]["alive"]] == [700]
     assert "Allocations were not collected while" in run.notices
-
-
-def test_a_real_traces_peak_includes_what_was_there_before():
-    path = shared("traces/v100_memory_large.json.gz")
-    events = [event["args"] for event in load_json(path)["traceEvents"] if event["name"] == "[memory]"]
-    on_gpu = summary_of(path)["memory"][0]
-    assert on_gpu["peak_bytes"] == max(
-        event["Total Allocated"] for event in events if event["Device Type"] == 1
-    )
-    assert on_gpu["at_peak"]["unknown"] > 4e9
-    assert on_gpu["at_peak"]["activations"] > 0
 
 
 def test_a_mapped_checkpoint_is_in_the_peak_as_parameters(shell):

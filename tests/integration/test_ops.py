@@ -2,28 +2,10 @@
 
 import pytest
 
-from support.commands import Shell, calls_in, complete_events
-from support.shared import load_in_perfetto
+from support.commands import Shell, by_name, calls_in
+from support.programs import TRAINING
 
 both_collectors = pytest.mark.parametrize("collector", ["native", "kineto"])
-
-TRAINING = """
-    import contextlib, sys, torch
-    from torch import nn
-    profiler = torch.profiler.profile() if sys.argv[1:] else contextlib.nullcontext()
-    with profiler:
-        torch.manual_seed(0)
-        model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.Flatten(), nn.Linear(8, 1))
-        optimizer = torch.optim.Adam(model.parameters())
-        for batch in torch.utils.data.DataLoader(torch.rand(12, 1, 4, 4), batch_size=2):
-            with torch.profiler.record_function("forward"):
-                loss = model(batch).mean()
-            loss.backward()
-            optimizer.step()
-        print(loss.item())
-    if sys.argv[1:]:
-        profiler.export_chrome_trace(sys.argv[1])
-"""
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +25,6 @@ def test_calls_per_op_equal_torch_profilers(shell, torchs_own, collector):
     summary = run.summary
     assert (summary["collector"], summary["steps"]["count"], summary["notices"]) == (collector, 6, [])
     assert summary["processes"][0]["peak_rss_bytes"] > 50 * 2**20
-    assert load_in_perfetto(run.trace)["slices"] == len(complete_events(run.trace))
 
 
 @both_collectors
@@ -228,3 +209,21 @@ def test_the_programs_own_profiler_is_whole(shell, collector):
     assert run.stdout == "['aten::cos']\n"
     assert run.calls()["aten::neg"] == 2
     assert ("aten::cos" in run.calls()) != ("own profiler" in run.notices)
+
+
+def test_real_files_from_both_of_torchs_profilers(shell):
+    source = r"""
+        import torch
+        profilers = {"new": torch.profiler.profile(record_shapes=True)}
+        profilers["old"] = torch.autograd.profiler_legacy.profile()
+        for name, profiler in profilers.items():
+            with profiler, torch.profiler.record_function('a"b'):
+                torch.ones(1).clamp(max=float("inf"))
+            profiler.export_chrome_trace(name + ".json")
+    """
+    assert shell.run_warm("python", shell.write("both.py", source)).returncode == 0
+    for name in ("new", "old"):
+        summary = shell.summarize(f"{name}.json")
+        (scope_row,) = summary["scopes"]
+        assert scope_row["name"] in ('a"b', "a'b")  # torch 2.14 changes the quote
+        assert by_name(summary["ops"])["aten::clamp"]["calls"] == scope_row["calls"] == 1

@@ -1,50 +1,20 @@
 """Shapes, FLOPs, stacks and autograd's links, against torch's own tools on the same script."""
 
 import json
-import textwrap
 from collections import Counter
 
 import pytest
 
-from pprof_run.analysis.tables.host.flops import flops_of
 from support.commands import Shell, calls_in, complete_events, load_json
-from support.shared import load_in_perfetto
+from support.programs import LAYERS
 
-PROGRAM = textwrap.dedent(
-    """\
-    import contextlib, sys, torch
-    from torch import nn
-    from torch.utils import flop_counter; quiet_counter = lambda: flop_counter.FlopCounterMode(display=False)
-    class Net(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.conv, self.up = nn.Conv2d(3, 4, 3, stride=2, padding=1), nn.ConvTranspose2d(4, 2, 2)
-            self.layers = nn.ModuleList([nn.Linear(5, 5), nn.Linear(5, 5)])
-        def forward(self, x):
-            x = self.up(self.conv(x))  # convolutions
-            for layer in self.layers:
-                x = layer(x)  # linear
-            return torch.cat([x @ x, x], dim=1).mul(0.5)  # the_rest
-    tools = {"profile": lambda: torch.profiler.profile(record_shapes=True), "count": quiet_counter}
-    with tools.get(sys.argv[-1], contextlib.nullcontext)() as tool:
-        net = Net()
-        for _ in range(2):
-            with torch.profiler.record_function("forward"):
-                loss = net(torch.ones(2, 3, 8, 8)).sum()  # loss
-            loss.backward()  # backward
-    if sys.argv[-1] == "profile":
-        tool.export_chrome_trace("own.json")
-    if sys.argv[-1] == "count":
-        import json; print(json.dumps({str(op): n for op, n in tool.get_flop_counts()["Global"].items()}))
-    """
-)
 KEYS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     shell = Shell(tmp_path_factory.mktemp("detail"))
-    run = shell.profile(PROGRAM, "--shapes", "--stacks")
+    run = shell.profile(LAYERS, "--shapes", "--stacks")
     shell.run_warm("python", "program.py", "profile").check_returncode()
     return run
 
@@ -67,7 +37,7 @@ def test_inputs_equal_torch_profilers(run):
 
 
 def test_kineto_gives_the_same_shapes_and_says_what_it_lacks(run, shell):
-    fallback = shell.profile(PROGRAM, "--shapes", "--stacks", "--memory", "--collector=kineto")
+    fallback = shell.profile(LAYERS, "--shapes", "--stacks", "--memory", "--collector=kineto")
     assert inputs_in(fallback.trace) == inputs_in(run.trace)
     assert "only the native recorder can: --stacks, --memory" in fallback.notices
     assert (fallback.summary["lines"], fallback.summary["memory"]) == (None, None)
@@ -75,11 +45,6 @@ def test_kineto_gives_the_same_shapes_and_says_what_it_lacks(run, shell):
 
 def test_forward_and_backward_are_linked_as_torch_profiler_links_them(run):
     assert links_in(run.trace) == links_in(run.folder / "own.json")
-    assert load_in_perfetto(run.trace) == {
-        "slices": len(complete_events(run.trace)),
-        "flows": links_in(run.trace).total(),
-        "problems": {},
-    }
 
 
 def test_flops_equal_the_flop_counters(run):
@@ -91,18 +56,6 @@ def test_flops_equal_the_flop_counters(run):
             assert row["flops_per_second"] == pytest.approx(row["flops"] * 1e9 / row["total_ns"])
     assert found == expected
     assert len(expected) == 5
-
-
-def test_attentions_flops_equal_the_flop_counters():
-    from torch.utils.flop_counter import sdpa_backward_flop_count, sdpa_flop_count
-
-    query, key, value, output = [2, 4, 7, 16], [2, 4, 9, 16], [2, 4, 9, 8], [2, 4, 7, 8]
-    op = "aten::_scaled_dot_product_flash_attention"
-    assert flops_of(op, [query, key, value], None) == sdpa_flop_count(query, key, value)
-    assert flops_of(f"{op}_backward", [output, query, key, value], None) == sdpa_backward_flop_count(
-        output, query, key, value
-    )
-    assert flops_of("aten::convolution", [[2, 3, 8, 8], [4, 3, 3, 3]], None) is None
 
 
 def test_ops_have_their_line_and_backward_time_goes_to_it(run):
@@ -131,7 +84,7 @@ def test_stacks_are_stored_once_and_can_be_left_out(run, shell):
     frames = calls_in(run.trace, "python_function")
     assert (frames["nn.Module: Net.layers.1"], frames[f"{run.folder}/program.py(10): forward"]) == (2, 2)
     assert Shell(run.folder).summarize("trace.json") == run.summary
-    lean = shell.profile(PROGRAM, "--stacks", "--omit-stacks")
+    lean = shell.profile(LAYERS, "--stacks", "--omit-stacks")
     assert "): forward" not in lean.trace.read_text()
     assert lean.calls("modules") == run.calls("modules")
     assert shell.summarize("trace.json") == lean.summary

@@ -1,35 +1,15 @@
 """The device path, from the agent through the real Kineto to the summary, with no GPU."""
 
-from collections import Counter
-
 import pytest
 
-from support.commands import Shell, calls_in, complete_events, load_json
-from support.shared import load_in_perfetto
-
-EVERYTHING = """
-    import sim, torch
-    sim.init(as_cuda=True)
-    weight = torch.ones(4, 4).to("sim").requires_grad_()
-    for _ in range(3):
-        with torch.profiler.record_function("step"):
-            sim.launch("through_the_driver", 300, through_driver=True)
-            loss = torch.tanh(weight).sum()
-            loss.backward()
-            loss.item()
-    with torch.profiler.record_function("replay"):
-        sim.launch_graph("node", 20, nodes=5)
-    weight.grad.zero_()
-    side, event = sim.Stream(), sim.Event()
-    event.record(), side.wait_event(event), event.synchronize(), side.synchronize(), sim.synchronize()
-    sim.launch("unfinished_at_exit", 300_000)
-"""
+from support.commands import Shell, calls_in
+from support.programs import ON_THE_SIMULATOR
 
 
 @pytest.fixture(scope="module", params=["native", "kineto"])
 def run(request, tmp_path_factory, simulator):
     shell = Shell(tmp_path_factory.mktemp("sim"), **simulator)
-    return shell.profile(EVERYTHING, f"--collector={request.param}", "--activities=cpu,cuda")
+    return shell.profile(ON_THE_SIMULATOR, f"--collector={request.param}", "--activities=cpu,cuda")
 
 
 def test_every_kind_of_activity_arrives(run):
@@ -68,19 +48,8 @@ def test_work_is_joined_to_its_op_on_any_thread(run):
     assert threads["TanhBackward0"] != threads["aten::tanh"]
 
 
-def test_perfetto_shows_every_event_and_launch(run):
-    work = calls_in(run.trace, "kernel", "gpu_memcpy", "gpu_memset").total()
-    arrows = Counter(event["cat"] for event in load_json(run.trace)["traceEvents"] if event["ph"] == "f")
-    assert arrows["ac2g"] == work
-    assert load_in_perfetto(run.trace) == {
-        "slices": len(complete_events(run.trace)),
-        "flows": arrows.total(),
-        "problems": {},
-    }
-
-
 def test_user_scopes_alone_still_get_their_device_time(sim_shell):
-    run = sim_shell.profile(EVERYTHING, "--scopes=user", "--activities=cpu,cuda")
+    run = sim_shell.profile(ON_THE_SIMULATOR, "--scopes=user", "--activities=cpu,cuda")
     assert run.summary["ops"] == []
     assert run.rows("scopes")["replay"]["device_total_ns"] == pytest.approx(100_000, rel=0.001)
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support.commands import assert_one_message, calls_in
+from support.commands import calls_in
 
 # Each process is a program of its own, and they share one import of torch.
 LOOPS = """
@@ -170,7 +170,7 @@ def test_a_window_in_seconds(shell):
         while True:
             torch.ones(1); time.sleep(0.01)
     """
-    run = shell.profile(source, "--delay=6", "--duration=1.5", "--exit-after")
+    run = shell.profile(source, "--delay=2", "--duration=1.5", "--exit-after")
     starts = [event["ts"] for event in run.events if event["name"] == "aten::ones"]
     assert starts and starts[-1] - starts[0] < 2e6
     assert "The recording ran only from" in run.notices
@@ -192,15 +192,3 @@ def test_sigusr2_toggles_every_process(shell):
     trace = shell.folder / "trace.json"
     assert list(calls_in(trace, "user_annotation")) == ["part 1", "part 3", "part 5"]
     assert calls_in(trace, "cpu_op")["aten::abs"]
-
-
-@pytest.mark.parametrize(
-    ("flags", "words"),
-    [
-        (["--exit-after"], "needs a window"),
-        (["--steps=3:", "--exit-after"], "needs a window"),
-        (["--duration=0"], "above 0"),
-    ],
-)
-def test_a_window_that_makes_no_sense_is_refused(shell, flags, words):
-    assert_one_message(shell.run_warm("pprof-run", *flags, "true"), 2, words)

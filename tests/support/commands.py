@@ -4,6 +4,7 @@ import functools
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -59,8 +60,8 @@ class Shell:
         path.write_text(textwrap.dedent(source))
         return path
 
-    def _options(self, command, env):
-        if Path(command[0]).name == "pprof-run":
+    def _options(self, command, env, needs_recorder=True):
+        if Path(command[0]).name == "pprof-run" and needs_recorder:
             builds.recorder()
         spools = self.folder / "tmp"
         spools.mkdir(exist_ok=True)
@@ -72,14 +73,14 @@ class Shell:
         options = {"capture_output": True, "timeout": 600, **self._options(command, env), **options}
         return subprocess.run(list(map(str, command)), **options)
 
-    def run_warm(self, *command, env=None):
+    def run_warm(self, *command, env=None, imported=warm.COMPILER):
         """One of our commands or `python SCRIPT`, several times faster. `warm` says what differs."""
-        is_program = command[0] == "python" or any(str(word).endswith(".py") for word in command)
-        environment = {name: str(value) for name, value in self._options(command, env)["env"].items()}
-        done = None
-        if not is_program or not gpu.is_real():
-            server = _server(warm.TORCH if is_program else warm.COMMANDS)
-            done = server.run(list(map(str, command)), self.folder, environment, timeout=600)
+        if command[0] != "python" and not any(str(word).endswith(".py") for word in command):
+            imported = warm.COMMANDS
+        options, done = self._options(command, env, "torch" in imported), None
+        if "torch" not in imported or not gpu.is_real():
+            environment = {name: str(value) for name, value in options["env"].items()}
+            done = _server(imported).run(list(map(str, command)), self.folder, environment, timeout=600)
         return done or self.run(*command, env=env)
 
     def start(self, *command, env=None, **options):
@@ -91,14 +92,12 @@ class Shell:
         }
         return subprocess.Popen(list(map(str, command)), **options)
 
-    def profile(self, source, *flags, arguments=(), status=0, env=None, fresh=None):
-        """`fresh` takes new processes. That is the default where the compiler must load after the agent."""
+    def profile(self, source, *flags, arguments=(), status=0, env=None, fresh=False, imported=None):
+        """`fresh` takes new processes. One that compiles imports the compiler itself, after the agent."""
         self.write("program.py", source)
-        if fresh is None:
-            fresh = "torch.compile" in source or "_dynamo" in source
-        done = (self.run if fresh else self.run_warm)(
-            BIN / "pprof-run", "--export=json=summary.json", *flags, "program.py", *arguments, env=env
-        )
+        imported = imported or (warm.TORCH if re.search(r"torch\.compile|_dynamo", source) else warm.COMPILER)
+        run = self.run if fresh else functools.partial(self.run_warm, imported=imported)
+        done = run(BIN / "pprof-run", "--export=json=summary.json", *flags, "program.py", *arguments, env=env)
         assert done.returncode == status, done.stderr
         return Profile(done.returncode, done.stdout, done.stderr, self.folder)
 

@@ -72,10 +72,31 @@ def save(path, events, **keys):
 
 
 def export(name, *paths, **view):
+    return export_trace(name, read_traces(paths), **view)
+
+
+def export_trace(name, trace, **view):
     file = io.BytesIO()
-    find_exporter(name).write(Report(read_traces(paths), View(**view)), file)
+    find_exporter(name).write(Report(trace, View(**view)), file)
     return file.getvalue().decode()
 
 
 def summary_of(*paths, **view):
     return json.loads(export("json", *paths, **view))
+
+
+def rank_files(folder, count):
+    folder.mkdir()
+    for rank in range(count):
+        events = []
+        for step in range(6):
+            start = 10_000 * step
+            arrives = start + (8000 if rank == 2 else 1000)
+            events += [
+                scope(f"ProfilerStep#{step}", start, start + 9999),
+                op("aten::mm", start + 1, arrives),
+                scope("gloo:all_reduce", arrives, start + 9000, tid=7),
+            ]
+        save(folder / f"rank{rank}.json", events, distributedInfo={"rank": rank})
+    (folder / "config.json").write_text("{}")
+    return folder

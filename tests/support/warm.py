@@ -27,7 +27,8 @@ from concurrent.futures import ThreadPoolExecutor
 BIN = os.path.dirname(os.path.abspath(sys.executable))
 COMMANDS = ("pprof_run.cli.run", "pprof_run.cli.summary", "pprof_run.cli.diff")
 COMMANDS += ("pprof_run.exporters", "pprof_run.folding", "pprof_run.readers", "pprof_run.collectors.launcher")
-TORCH = (*COMMANDS, "torch", "torch._dynamo")  # every optimizer imports the compiler
+TORCH = (*COMMANDS, "torch", "sympy")
+COMPILER = (*TORCH, "torch._dynamo")  # which every optimizer imports
 _READ_AT_START = ("LD_", "LC_", "LANG", "PYTHON", "MALLOC", "OMP_", "TORCH", "KINETO")
 _LONGEST_REQUEST = 1 << 20
 _MAIN = "from support import warm; exec(*warm.serve())"  # so that a program has only this frame under it

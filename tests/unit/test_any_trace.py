@@ -13,7 +13,6 @@ from pprof_run.readers.chrome import file as chrome_file
 from pprof_run.readers.chrome import workers as chrome_workers
 from pprof_run.readers.chrome.reader import read_chrome
 from support import made_up
-from support.commands import by_name
 from support.made_up import kernel, launch, op, scope
 
 # The arguments look like the end of one event and the start of the next.
@@ -146,24 +145,6 @@ def test_a_folder_with_copies_empty_lists_and_subfolders(trace_of, tmp_path, she
     for summary in (made_up.summary_of(tmp_path), shell.summarize(".")):
         assert summary["ops"] == made_up.summary_of(path)["ops"]
         assert all(name in "".join(summary["notices"]) for name in ("trace.json.gz", "errors.json", "older"))
-
-
-def test_real_files_from_both_of_torchs_profilers(shell):
-    source = r"""
-        import torch
-        profilers = {"new": torch.profiler.profile(record_shapes=True)}
-        profilers["old"] = torch.autograd.profiler_legacy.profile()
-        for name, profiler in profilers.items():
-            with profiler, torch.profiler.record_function('a"b'):
-                torch.ones(1).clamp(max=float("inf"))
-            profiler.export_chrome_trace(name + ".json")
-    """
-    assert shell.run_warm("python", shell.write("both.py", source)).returncode == 0
-    for name in ("new", "old"):
-        summary = shell.summarize(f"{name}.json")
-        (scope_row,) = summary["scopes"]
-        assert scope_row["name"] in ('a"b', "a'b")  # torch 2.14 changes the quote
-        assert by_name(summary["ops"])["aten::clamp"]["calls"] == scope_row["calls"] == 1
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

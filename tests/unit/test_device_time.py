@@ -9,7 +9,7 @@ from pprof_run.analysis.timeline.kernel_classes import class_of
 from pprof_run.exporters.view import BY_KEYS
 from support.commands import by_name
 from support.made_up import call, copy, event, export, kernel, launch, op, scope, summary_of, sync
-from support.shared import each_real_trace, shared
+from support.shared import each_real_trace, shared, summary_of_real
 
 
 def assert_adds_up(summary):
@@ -38,7 +38,7 @@ def assert_adds_up(summary):
 
 @each_real_trace()
 def test_the_parts_add_up_on_real_traces(path):
-    summary = summary_of(path, by="step")
+    summary = summary_of_real(path, by="step")
     assert_adds_up(summary)
     if summary["devices"]:
         steps = [row["total_ns"] for row in summary["rows"]]

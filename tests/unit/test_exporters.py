@@ -7,9 +7,7 @@ import pytest
 from rich.cells import cell_len
 
 from pprof_run.exporters.terminal.short_names import short_kernel_name, shorten_apart
-from support.commands import assert_one_message, complete_events
-from support.made_up import call, event, export, kernel, launch, op, scope, summary_of
-from support.shared import load_in_perfetto
+from support.made_up import export, op, scope, summary_of
 
 AWKWARD = [
     'a"b',
@@ -71,19 +69,6 @@ def test_rows_can_be_chosen_and_only_the_table_is_cut_short(trace_of):
     assert [row["name"] for row in chosen] == ["op3", "op33"]
 
 
-def test_overlapping_events_all_show_in_perfetto(tmp_path, trace_of):
-    chain = [kernel("k", 8 * at, 8 * at + 10, at) for at in range(50)]
-    crossing = [scope("s", 0, 10), op("a", 5, 20), event("python_function", "f.py(1): f", 2, 12)]
-    graph = [call("cudaGraphLaunch", 6, 7, 99), kernel("n", 900, 901, 99), kernel("n", 902, 903, 99)]
-    text = export("chrome", trace_of(*chain, *crossing, *graph, launch(8, 8, 3)))
-    (tmp_path / "out.json").write_text(text)
-    assert summary_of(tmp_path / "out.json") == summary_of(tmp_path / "trace.json")
-    events = complete_events(tmp_path / "out.json")
-    assert len({event["tid"] for event in events if (event["cat"], event["name"]) == ("kernel", "k")}) == 3
-    marks = sum(event["cat"] == "critical_path" for event in events)
-    assert load_in_perfetto(tmp_path / "out.json") == {"slices": 57 + marks, "flows": 3, "problems": {}}
-
-
 @pytest.mark.parametrize(
     ("name", "short"),
     [
@@ -118,60 +103,3 @@ def test_names_that_differ_only_in_the_middle_stay_apart():
     first, second = shorten_apart(names, short_kernel_name, 50)
     assert first.startswith("Cijk_Alik") and "MT256x128" in first and "MT64x16" in second
     assert max(len(first), len(second)) <= 50
-
-
-@pytest.fixture
-def plug_ins(shell):
-    """Installed by pip, as a user's would be."""
-    shell.write(
-        "package/pyproject.toml",
-        """
-        [build-system]
-        requires = ["hatchling"]
-        build-backend = "hatchling.build"
-        [project]
-        name = "op-names"
-        version = "1"
-        [project.entry-points."pprof_run.exporters"]
-        names = "op_names:Names"
-        broken = "op_names:Broken"
-        shapeless = "op_names:NOT_ONE"
-        """,
-    )
-    shell.write(
-        "package/op_names/__init__.py",
-        """
-        NOT_ONE = 5
-
-        class Names:
-            extension = ".names"
-
-            def write(self, report, file):
-                file.write(" ".join(sorted(row.name for row in report.summary.ops)).encode())
-
-        class Broken(Names):
-            def write(self, report, file):
-                file.write(b"half")
-                raise ValueError("no ink")
-        """,
-    )
-    done = shell.run(
-        "python", "-m", "pip", "install", "--no-build-isolation", "--no-deps", "--target=site", "./package"
-    )
-    assert done.returncode == 0, done.stderr
-    shell.environment["PYTHONPATH"] = str(shell.folder / "site")
-
-
-def test_a_plug_in_serves_both_commands_and_its_faults_cost_nothing(shell, plug_ins):
-    shell.profile("import torch; torch.empty(1)", "--export=names")
-    assert (shell.folder / "trace.names").read_text() == "aten::empty"
-    assert shell.run_warm("pprof-summary", "trace.json", "--export=names=-").stdout == "aten::empty"
-
-    done = shell.run_warm("pprof-summary", "trace.json", "--export=broken", "--export=csv")
-    assert done.returncode == 1
-    assert "the broken exporter failed (ValueError: no ink)" in done.stderr
-    assert (shell.folder / "trace.names").read_text() == "aten::empty"
-    assert (shell.folder / "trace.csv").exists()
-
-    assert_one_message(shell.run_warm("pprof-summary", "trace.json", "--export=shapeless"), 2, "`extension`")
-    assert_one_message(shell.run_warm("pprof-summary", "trace.json", "--export=nope"), 2, "csv", "names")

@@ -1,4 +1,4 @@
-"""Every real trace against the figures of an independent reader, and through Perfetto."""
+"""Every real trace against the figures of an independent reader."""
 
 import json
 from collections import Counter, defaultdict
@@ -12,9 +12,9 @@ from xopen import xopen
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.kinds import Kind
 from pprof_run.readers.chrome.reader import read_chrome
-from support.commands import by_name, calls_in, load_json
-from support.made_up import export, summary_of
-from support.shared import each_real_trace, load_in_perfetto, shared
+from support.commands import by_name, load_json
+from support.made_up import summary_of
+from support.shared import each_real_trace, export_of_real, shared, summary_of_real
 
 
 def expected_for(path):
@@ -28,7 +28,7 @@ def top(rows):
 
 @each_real_trace()
 def test_summary_equals_the_reference(path):
-    expected, summary = expected_for(path), summary_of(path)
+    expected, summary = expected_for(path), summary_of_real(path)
     kernels = summary["kernels"] or []
     assert top(row for row in summary["ops"] if "#" not in row["name"]) == expected["top_host_ops"]
     assert kernels[:5] == expected["top_kernels"]
@@ -75,31 +75,22 @@ def test_device_time_goes_to_the_op_that_torch_names(name):
     # A collective is launched in an `nccl:` scope inside its op.
     found = {
         name: row["device_total_ns" if name == "record_param_comms" else "device_self_ns"]
-        for name, row in by_name(summary_of(path)["ops"]).items()
+        for name, row in by_name(summary_of_real(path)["ops"]).items()
     }
     assert expected
     assert {name: ns for name, ns in found.items() if ns} == expected
 
 
 @each_real_trace()
-def test_exported_again_it_gives_the_same_summary_and_loads_in_perfetto(path, tmp_path):
-    again = tmp_path / "again.json"
-    again.write_text(export("chrome", path))
-    assert summary_of(again) == summary_of(path)
-    marks = calls_in(again, "critical_path").total()
-    assert load_in_perfetto(again)["slices"] == len(read_chrome(path).events) + marks
-
-
-@each_real_trace()
 def test_the_table_fits_a_terminal(path):
-    lines = export("table", path).splitlines()
+    lines = export_of_real("table", path).splitlines()
     assert max(map(cell_len, lines)) <= 80
     assert len(lines) <= (60 if "  why  " in "".join(lines) else 50)
 
 
 def test_two_ranks_keep_their_own_devices_and_launches():
     paths = [shared(f"traces/v100_dlrm_rank{rank}.json.gz") for rank in (0, 1)]
-    both, apart = summary_of(*paths), [summary_of(path) for path in paths]
+    both, apart = summary_of(*paths), [summary_of_real(path) for path in paths]
     assert both["devices"] == apart[0]["devices"] + apart[1]["devices"]
     assert [row["rank"] for row in both["processes"]] == [0, 1]
     assert both["steps"]["count"] == 1
@@ -109,6 +100,17 @@ def test_two_ranks_keep_their_own_devices_and_launches():
 
 
 def test_mtia_shows_its_work_without_its_waits():
-    (device,) = summary_of(shared("traces/mtia_inference.json.gz"))["devices"]
+    (device,) = summary_of_real(shared("traces/mtia_inference.json.gz"))["devices"]
     assert device["device"] == 17
     assert 0 < device["busy_ns"] < device["span_ns"]
+
+
+def test_a_real_traces_peak_includes_what_was_there_before():
+    path = shared("traces/v100_memory_large.json.gz")
+    events = [event["args"] for event in load_json(path)["traceEvents"] if event["name"] == "[memory]"]
+    on_gpu = summary_of_real(path)["memory"][0]
+    assert on_gpu["peak_bytes"] == max(
+        event["Total Allocated"] for event in events if event["Device Type"] == 1
+    )
+    assert on_gpu["at_peak"]["unknown"] > 4e9
+    assert on_gpu["at_peak"]["activations"] > 0

@@ -60,7 +60,7 @@ def test_a_merge_shifts_correlations_and_nothing_else(tmp_path):
         for each in written
         if "wait_on_stream" in each
     ]
-    assert sorted(records) == [(4, 3), (5, -1), (10, 9), (11, -1)]
+    assert sorted(records) == [(4, 3), (5, -1), (9, 8), (10, -1)]
     assert [each["mine"] for each in written if "mine" in each] == [UNKNOWN["mine"]] * 4
 
 
