@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 import pytest
 
@@ -10,6 +11,13 @@ os.environ["PPROF_RUN_CACHE_DIR"] = str(BUILDS)
 os.environ["OMP_WAIT_POLICY"] = "passive"  # the other tests need the cores that idle threads would spin on
 for name in ("RANK", "COLUMNS", "FORCE_COLOR"):
     os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def same_environment():
+    """Dask and torch set variables in their process, which later tests' programs would inherit."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture

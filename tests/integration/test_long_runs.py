@@ -143,7 +143,7 @@ def test_the_recording_is_held_while_pprof_run_is_behind(shell):
         x.cos()
     """
     run = shell.profile(source, "--spool-limit=16", "--max-events=1000")
-    assert "fell behind" in run.notices and run.calls()["aten::cos"] == 1
+    assert "reached its limit" in run.notices and run.calls()["aten::cos"] == 1
 
 
 def test_a_thread_for_each_request_takes_few_lanes(shell):

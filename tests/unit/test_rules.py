@@ -1,0 +1,327 @@
+"""Each rule's name, place and cost on a hand-built trace, and its silence on the mended twin.
+
+Times are microseconds. Line 1 is around each whole step, so it is the place of a rule that looks amiss.
+"""
+
+import pkgutil
+
+import pytest
+
+from pprof_run.analysis.findings import rules
+from support import made_up
+from support.made_up import call, copy, event, kernel, launch, op, scope, sync
+from support.shared import shared
+
+STEP_US = 10_000
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+WORKERS = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+
+
+def found(summary):
+    return [(each["rule"], each["where"], each["cost_ns"] / 1000) for each in summary["findings"]]
+
+
+def line(number, start, end):
+    return event("python_function", f"train.py({number}): function{number}", start, end)
+
+
+def at_line(number, inner):
+    return line(number, inner["ts"], inner["ts"] + inner["dur"]), inner
+
+
+def working(start, end):
+    return op("aten::mm", start, end)
+
+
+def steps(make, lengths=(STEP_US,) * 8):
+    """`make` gives one step's events from its start and its first free correlation id."""
+    events, start = [], 0
+    for at, length in enumerate(lengths):
+        events += [scope(f"ProfilerStep#{at}", start, start + length), line(1, start, start + length)]
+        events += make(start, 1000 * at + 1)
+        start += length
+    return events
+
+
+def test_every_rule_is_tested_here():
+    names = {each.name for each in pkgutil.iter_modules(rules.__path__)} - {"device_idle"}
+    assert {name for name in names if f"test_{name}" not in globals()} == set()
+
+
+def test_a_healthy_run_says_so(trace_of):
+    healthy = trace_of(*steps(lambda t, _: [working(t + 5, t + 9900)]))
+    assert made_up.summary_of(healthy)["findings"] == []
+    assert made_up.export("table", healthy).startswith("No findings")
+
+
+def test_start_up_is_no_finding(summarize):
+    update = "Optimizer.step#SGD.step"
+    events = [op("aten::empty", 0, 1)]
+    for at in range(8):
+        start = 5_000_000 + at * STEP_US
+        events += [
+            working(start, start + 9000),
+            scope(update, start + 9000, start + STEP_US),
+            op("aten::add_", start + 9001, start + 9999),
+        ]
+    assert summarize(*events)["findings"] == []
+
+
+def test_findings_are_ranked_by_their_cost_in_a_step(summarize):
+    def step(t, _):
+        yield from (*at_line(5, scope(LOADER, t, t + 3000)), working(t + 3000, t + 4000))
+        yield from at_line(7, op("aten::add", t + 9000, t + STEP_US))
+
+    assert found(summarize(*steps(step))) == [
+        ("untraced-time", "train.py:7", 5000),
+        ("input-bound", "train.py:5", 3000),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("loader", "wait", "advice"),
+    [
+        (LOADER, 2100, "num_workers=4"),
+        (LOADER, 1900, None),
+        (WORKERS, 3100, "persistent_workers"),
+        (WORKERS, 2900, None),
+    ],
+)
+def test_input_bound(summarize, loader, wait, advice):
+    summary = summarize(
+        *steps(lambda t, _: [*at_line(5, scope(loader, t, t + wait)), working(t + wait, t + STEP_US)])
+    )
+    assert found(summary) == [("input-bound", "train.py:5", wait)] * bool(advice)
+    assert all(advice in each["advice"] for each in summary["findings"])
+
+
+@pytest.mark.parametrize(
+    ("busy_until", "expected"), [(9990, []), (5000, [("input-bound", "train.py:5", 4000)])]
+)
+def test_a_wait_for_data_costs_only_what_the_device_does_not_fill(summarize, busy_until, expected):
+    def step(t, i):
+        yield from (launch(t, t + 5, i), kernel("k", t + 10, t + busy_until, i))
+        yield from at_line(5, scope(LOADER, t + 20, t + 9000))
+
+    assert found(summarize(*steps(step))) == expected
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(2100, [("untraced-time", "train.py:7", 2100)]), (1900, [])])
+def test_untraced_time(summarize, gap, expected):
+    def step(t, _):
+        yield from at_line(6, working(t, t + 4000))
+        yield from at_line(7, op("aten::add", t + 4000 + gap, t + STEP_US))
+
+    summary = summarize(*steps(step))
+    assert found(summary) == expected
+    assert all("between aten::mm and aten::add" in each["message"] for each in summary["findings"])
+
+
+@pytest.mark.parametrize(("count", "expected"), [(400, [("tiny-ops", "train.py:9", 3998)]), (250, [])])
+def test_tiny_ops(summarize, count, expected):
+    def step(t, _):
+        yield from (working(t, t + 5000), line(9, t + 5000, t + 5000 + 10 * count))
+        yield from (op("aten::select", t + 5000 + 10 * at, t + 5008 + 10 * at) for at in range(count))
+        yield working(t + 5000 + 10 * count, t + STEP_US)
+
+    summary = summarize(*steps(step))
+    assert found(summary) == expected
+    assert all("400 ops a step of about 8" in each["message"] for each in summary["findings"])
+
+
+@pytest.mark.parametrize(
+    ("collecting", "expected"), [((1, 3, 5, 7), [("gc-pause", "train.py:4", 4 * 3000 / 8)]), ((3,), [])]
+)
+def test_gc_pause(summarize, collecting, expected):
+    def step(t, _):
+        pause = 3000 * (t // STEP_US in collecting)
+        yield working(t, t + STEP_US - pause)
+        if pause:
+            yield from at_line(4, event("python_gc", "gc (generation 2)", t + STEP_US - pause, t + STEP_US))
+
+    assert found(summarize(*steps(step))) == expected
+
+
+@pytest.mark.parametrize(
+    ("extra", "expected"), [(300_000, [("slow-step", "train.py:8", 300_000 / 30)]), (40_000, [])]
+)
+def test_slow_step(summarize, extra, expected):
+    def step(t, _):
+        yield working(t, t + STEP_US)
+        if t == 17 * STEP_US:
+            yield from at_line(8, op("aten::sort", t + STEP_US, t + STEP_US + extra))
+
+    summary = summarize(*steps(step, [STEP_US + extra * (at == 17) for at in range(30)]))
+    assert found(summary) == expected
+    for each in summary["findings"]:
+        assert (
+            "Step 17 took 310 ms" in each["message"] and "300 ms more goes to aten::sort" in each["message"]
+        )
+
+
+@pytest.mark.parametrize(
+    ("earlier", "expected"), [(1, [("recompile", "train.py:3", 2 * 40_000 / 10)]), (0, [])]
+)
+def test_recompile(summarize, earlier, expected):
+    lengths = [STEP_US + 40_000 * (at in (4, 7)) for at in range(10)]
+
+    def step(t, i):
+        compiled = t + lengths[i // 1000] - STEP_US
+        if compiled > t:
+            yield from at_line(3, scope("_compile.compile_inner (dynamo_timed)", t, compiled))
+            yield op(f"Torch-Compiled Region: {i}/{earlier}", compiled, compiled + STEP_US)
+        yield working(compiled + 1, compiled + STEP_US)
+
+    summary = summarize(*steps(step, lengths))
+    assert found(summary) == expected
+    assert all("in steps 4 and 7, for 80" in each["message"] for each in summary["findings"])
+
+
+@pytest.mark.parametrize(("is_kept", "expected"), [(True, [("memory-growth", "train.py:6", 0)]), (False, [])])
+def test_memory_growth(summarize, is_kept, expected):
+    def memory(time, address, size, total):
+        counts = {"Bytes": size, "Addr": address, "Total Allocated": total, "Device Type": 0, "Device Id": -1}
+        return {**event("cpu_instant_event", "[memory]", time, time, **counts), "ph": "i"}
+
+    def step(t, i):
+        before = is_kept * (i // 1000) << 20
+        yield from (*at_line(5, working(t, t + 5000)), *at_line(6, op("aten::clone", t + 5000, t + 9900)))
+        yield from (memory(t + 10, 8, 1 << 24, before + (1 << 24)), memory(t + 20, 8, -1 << 24, before))
+        yield memory(t + 6000, i << 30, 1 << 20, before + (1 << 20))
+        yield from [memory(t + 7000, i << 30, -1 << 20, before)] * (not is_kept)
+
+    summary = summarize(*steps(step))
+    assert found(summary) == expected
+    assert all("on cpu grows by 1.00 MiB a step" in each["message"] for each in summary["findings"])
+
+
+@pytest.mark.parametrize(("idle", "expected"), [(400, [("hidden-sync", "train.py:7", 2 * 400)]), (100, [])])
+def test_hidden_sync(summarize, idle, expected):
+    """Twice a step the host reads a value, and the device stands still until the next launch."""
+
+    def step(t, i):
+        for start, link in ((t, i), (t + 5000, i + 2)):
+            done = start + 5010 - idle
+            yield from (working(start, start + 100), launch(start + 1, start + 9, link))
+            yield kernel("k", start + 10, done, link)
+            yield from at_line(7, op("aten::item", start + 100, start + 5000))
+            yield from sync("Stream Sync", start + 110, done + 5, link + 1, stream=7)
+
+    summary = summarize(
+        *steps(step), launch(8 * STEP_US + 1, 8 * STEP_US + 9, 9000), kernel("k", 80_010, 80_020, 9000)
+    )
+    assert found(summary) == expected
+    assert all("aten::item waits for the device 2 times" in each["message"] for each in summary["findings"])
+
+
+@pytest.mark.parametrize(
+    ("memory", "returns", "expected"),
+    [("Pageable", 3000, [("blocking-copy", "train.py:5", 3000)]), ("Pinned", 10, [])],
+)
+def test_blocking_copy(summarize, memory, returns, expected):
+    def step(t, i):
+        yield from (
+            *at_line(5, op("aten::to", t, t + returns + 1)),
+            call("cudaMemcpyAsync", t, t + returns, i),
+        )
+        yield copy(f"HtoD ({memory} -> Device)", t + 20, t + 2990, i, bytes=1 << 25)
+        yield from (working(t + returns + 2, t + STEP_US), launch(t + returns + 5, t + returns + 9, i + 1))
+        yield kernel("k", t + 3020, t + STEP_US, i + 1)
+
+    assert found(summarize(*steps(step))) == expected
+
+
+@pytest.mark.parametrize(
+    ("length", "expected"), [(5, [("launch-bound", "train.py:2", (8 * 100 - 1) * 95 / 8)]), (99, [])]
+)
+def test_launch_bound(summarize, length, expected):
+    def step(t, i):
+        for at in range(100):
+            start = t + 100 * at
+            yield from at_line(2, op(f"aten::op{at % 20}", start, start + 95))
+            yield from (
+                launch(start + 1, start + 9, i + at),
+                kernel("k", start + 10, start + 10 + length, i + at),
+            )
+
+    assert found(summarize(*steps(step))) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "major", "advice"),
+    [
+        ("ampere_sgemm_128x64_nn", 8, "autocast"),
+        (
+            "sm90_xmma_gemm_f32f32_f32f32_f32_tn_n_tilesize128x128x8_stage3_warpsize2x2x1_ffma_aligna4",
+            9,
+            "autocast",
+        ),
+        ("cutlass_75_tensorop_f16_s1688gemm_f16_128x128_tn_align1", 8, "multiple of 8"),
+        ("cutlass_80_tensorop_s1688gemm_128x128_32x3_nn_align4", 8, None),
+        ("ampere_fp16_s16816gemm_fp16_128x128_ldg8_f2f_tn", 8, None),
+        ("maxwell_sgemm_128x64_nn", 6, None),
+    ],
+)
+def test_no_tensor_cores(trace_of, name, major, advice):
+    def step(t, i):
+        yield from (*at_line(3, working(t, t + STEP_US - 1)), launch(t + 1, t + 5, i))
+        yield kernel(name, t + 10, t + STEP_US, i)
+
+    summary = made_up.summary_of(trace_of(*steps(step), deviceProperties=[{"computeMajor": major}]))
+    assert found(summary) == [("no-tensor-cores", "train.py:3", 9990 / 2)] * bool(advice)
+    assert all(advice in each["advice"] for each in summary["findings"])
+
+
+@pytest.mark.parametrize(
+    ("starts", "expected"), [(5500, [("exposed-communication", None, 3490)]), (1000, [])]
+)
+def test_exposed_communication(summarize, starts, expected):
+    def step(t, i):
+        yield from (working(t, t + STEP_US), launch(t + 1, t + 5, i), launch(t + 6, t + 9, i + 1))
+        yield kernel("k", t + 10, t + 6000, i)
+        yield kernel("ncclDevKernel_AllReduce", t + starts, t + starts + 3990, i + 1, stream=9)
+
+    assert found(summarize(*steps(step))) == expected
+
+
+@pytest.mark.parametrize(
+    ("arrival", "loading", "expected"),
+    [
+        (3000, 0, [("straggler", None, 9200 - 3000)]),
+        (3000, 5000, [("straggler", "train.py:5", 9200 - 3000), ("input-bound", "train.py:5", 5000)]),
+        (9000, 0, []),
+    ],
+)
+def test_straggler(trace_of, arrival, loading, expected):
+    """The wait for it is not called exposed communication, and its place is that of its cause."""
+
+    def rank(number, loads, ready):
+        def step(t, _):
+            yield from at_line(5, scope(LOADER, t, t + loads)) * bool(loads)
+            yield from (working(t + loads, t + ready), scope("gloo:all_reduce", t + ready, t + 9900, tid=5))
+
+        return trace_of(*steps(step), name=f"{number}.json", distributedInfo={"rank": number})
+
+    summary = made_up.summary_of(rank(0, 0, arrival), rank(1, loading, 9200))
+    assert found(summary) == expected
+    assert [each["rank"] for each in summary["findings"]] == [1] * len(expected)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["a100_ddp_nccl"], {"launch-bound"}),
+        (["b200_llm_stacks"], {"launch-bound"}),
+        (["cpu_only"], set()),
+        (["mi300_triton"], set()),
+        (["a100_alexnet_sync"], set()),
+        (["v100_old_schema"], {"no-tensor-cores", "blocking-copy"}),
+        (
+            ["v100_dlrm_rank0", "v100_dlrm_rank1"],
+            {"straggler", "exposed-communication", "launch-bound", "blocking-copy"},
+        ),
+    ],
+)
+def test_real_traces(names, expected):
+    summary = made_up.summary_of(*(shared(f"traces/{name}.json.gz") for name in names))
+    assert {rule for rule, _, _ in found(summary)} == expected
