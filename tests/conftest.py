@@ -13,6 +13,12 @@ for name in ("RANK", "COLUMNS", "FORCE_COLOR"):
     os.environ.pop(name, None)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A machine with a GPU need not have what the other tests import."""
+    is_elsewhere = collection_path.is_file() and collection_path.parent.name != "gpu"
+    return True if config.option.markexpr == "gpu" and is_elsewhere else None
+
+
 @pytest.fixture(autouse=True)
 def same_environment():
     """Dask and torch set variables in their process, which later tests' programs would inherit."""

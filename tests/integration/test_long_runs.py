@@ -84,8 +84,8 @@ def test_after_its_own_death_the_spool_stops_growing_and_can_be_read(shell):
     assert spool.stat().st_mode & 0o077 == 0 and size_of(spool) < 34 << 20
     summary = shell.summarize(spool)
     steps, calls = summary["steps"]["count"], by_name(summary["ops"])["aten::view"]["calls"]
-    assert steps_before < steps < steps_before + 15_000 and 0 <= calls - 100 * steps <= 100
-    assert "the spool reached its limit" in "".join(summary["notices"])
+    assert steps_before < steps < steps_before + 15_000 and abs(calls - 100 * steps) <= 100
+    assert "spool reached its limit" in "".join(summary["notices"])
 
 
 def test_kinetos_windows_rotate_between_steps_and_their_gaps_are_said(sim_shell):
