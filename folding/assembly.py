@@ -10,7 +10,7 @@ from pprof_run.folding.checkpoint import Folded
 from pprof_run.folding.retention import Keeper, Segments
 from pprof_run.model.merge import merge
 from pprof_run.model.run import Run
-from pprof_run.model.spans import Spans
+from pprof_run.model.spans import FOREVER, Spans
 from pprof_run.model.steps import CountedSteps, Flag
 from pprof_run.model.trace import Events, Trace
 from pprof_run.readers.spool import files
@@ -50,9 +50,16 @@ def assemble(
     ]
     keeper.held.clear()
     trace = merge(parts)
-    run = dataclasses.replace(
-        run, holes=Spans.of_pairs(run.holes + keeper.holes).pairs, is_trimmed=bool(keeper.holes)
-    )
+    # A hold before the first event or after the last leaves nothing unknown between them.
+    first_ns, last_ns = trace.events.end.min(initial=FOREVER), trace.events.start.max(initial=0)
+    holds = [
+        (start, end)
+        for each in ends.values()
+        for start, end in each.held.pairs
+        if first_ns <= start and end <= last_ns
+    ]
+    holes = Spans.of_pairs(run.holes + keeper.holes + holds).pairs
+    run = dataclasses.replace(run, holes=holes, is_trimmed=bool(keeper.holes))
     ranks = {end.process.pid: end.process.rank for end in ends.values()}
     totals = with_ranks(folded.totals, ranks, {ends[folder].process.pid for folder in shown})
     return dataclasses.replace(trace, run=run, totals=add_totals([totals]))

@@ -66,7 +66,7 @@ class Run:
     devices_collected: bool = False
     lacks_device_work: bool = False  # some or all of what was asked for; a notice says what
     detail: list[str] = field(default_factory=list)  # of shapes, stacks and memory
-    # Where the timeline lacks events: it was over its budget, or Kineto was between windows.
+    # Where the timeline lacks events: it was over its budget, the recording was held, or Kineto rested.
     holes: list[tuple[int, int]] = field(default_factory=list)
     is_trimmed: bool = False
     has_window_gaps: bool = False

@@ -1,12 +1,11 @@
 """Sets up the collectors in a process that has just imported torch, and closes them when it exits."""
 
-import atexit
 import json
 import os
 
 import torch
 
-from . import entries, layout
+from . import entries, import_hook, layout
 from .devices.sources import Sources, wants_cupti
 from .gate import Gate
 from .hooks import identity, torch_private
@@ -43,7 +42,7 @@ class Agent:
         self._sources = Sources(
             log, settings, recorder, self._hold, hooks.open_scopes, self._finish, ops_from_kineto
         )
-        atexit.register(self._finish)
+        import_hook.at_exit.append(self._finish)
         # It is how a child of multiprocessing ends, too.
         wrap(os, "_exit", before=self._finish)
         os.register_at_fork(after_in_child=self._after_fork)

@@ -4,6 +4,7 @@ This runs before the program, so it imports nothing that Python has not loaded a
 loaded here would hide the program's own module of that name.
 """
 
+import atexit  # built in
 import os
 import sys
 
@@ -11,9 +12,11 @@ from . import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
+
+at_exit: "list[Callable[[], None]]" = []  # these follow the program's own hooks, which may still use a device
 
 
 class TorchWatcher:
@@ -92,6 +95,7 @@ def _say_hello(spool: str, fault: str = "") -> None:
 def install() -> None:
     spool = os.environ[layout.SPOOL_VARIABLE]
     _say_hello(spool)
+    atexit.register(lambda: [finish() for finish in at_exit])
     sys.meta_path.append(ApiFinder)
     watcher = TorchWatcher(spool)
     if "torch" in sys.modules:  # a .pth file got there first

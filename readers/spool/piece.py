@@ -87,7 +87,7 @@ def join_piece(
         trace = outermost_ops_only(trace)
     learnt.notices = list(dict.fromkeys([*learnt.notices, *trace.run.notices]))
     return _with_device_names(trace, learnt.traced, log).with_run(
-        ops_collected=manifest.ops, detail=["memory"] * manifest.memory
+        holes=held.pairs, ops_collected=manifest.ops, detail=["memory"] * manifest.memory
     )
 
 

@@ -37,6 +37,7 @@ _LEAST_PIECE_BYTES = 3 << 20
 _MOST_CHUNKS = 8  # of a stream in one piece, unless a Kineto window holds them together
 _ALL_CHUNKS = 1 << 30
 _ROUNDING_NS = 1000
+_LONGEST_LAG_NS = 60 * 10**9  # by which a device's records may precede their piece
 
 
 class Piece(NamedTuple):
@@ -245,9 +246,16 @@ class ProcessReader:
         progress.until_ns, progress.is_finished = until_ns, is_last  # a fault from here on costs one piece
         progress.windows_read += window is not None
         sources = Sources(streams, window, self._device_events(streams, since_ns), reports, stalls)
-        unwanted = progress.steps.unwanted(manifest)
+        unwanted, held = progress.steps.unwanted(manifest), self.held(switches)
+        held = held.near(since_ns - _LONGEST_LAG_NS, until_ns)
         trace = join_piece(
-            sources, self.log, manifest, self.process, self.held(switches), unwanted, progress.learnt
+            sources,
+            self.log,
+            manifest,
+            self.process,
+            held,
+            unwanted,
+            progress.learnt,
         )
         progress.events += int(np.count_nonzero(trace.events.kind != Kind.PAUSE))
         for cursor in progress.cursors.values():

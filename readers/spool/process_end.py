@@ -34,6 +34,7 @@ class ProcessEnd(NamedTuple):
     process: Process
     steps: CountedSteps
     source: int  # of the steps
+    held: Spans
     run: Run
     devices: set[str]  # those that the process used or that gave records, under all their names
 
@@ -88,12 +89,15 @@ def end_of(
     of_windows, of_cupti = _window_notices(reader, steps, is_over), _cupti_notices(reader, is_over)
     notices += _recording_notices(reader, manifest) + of_windows + of_cupti
     windows = [entry for entry in log.all(entries.WindowOpened) if entry.devices]
+    is_behind = any(switch.for_backlog for switch in switches)
     is_trusted = log.all(entries.CuptiStarted) and not log.all(entries.CuptiDoubted)
     run = Run(
         ops_collected=learnt.has_ops,
         devices_collected=bool(learnt.traced),
         device_collector="cupti" if is_trusted else "kineto" if windows and learnt.traced else None,
-        lacks_device_work=bool(of_cupti or (windows and of_windows) or (reader.error and learnt.traced))
+        lacks_device_work=bool(
+            of_cupti or (windows and of_windows) or ((reader.error or is_behind) and learnt.traced)
+        )
         or learnt.lacks_device_work
         or any(entry.lacks_device_work for entry in log.all(entries.Notice)),
         keeps_spool=bool(learnt.unreadable_windows),
@@ -106,7 +110,12 @@ def end_of(
         steps = dataclasses.replace(steps, flags=steps.flags & ~int(Flag.NOT_TRACED))
     used = {entry.device for entry in log.all(entries.DeviceUsed)}
     return ProcessEnd(
-        process, steps, progress.steps.source, run, learnt.traced | used | {registered_backend(log) or ""}
+        process,
+        steps,
+        progress.steps.source,
+        reader.held(switches),
+        run,
+        learnt.traced | used | {registered_backend(log) or ""},
     )
 
 
@@ -133,6 +142,10 @@ def _recording_notices(reader: ProcessReader, manifest: Manifest) -> list[str]:
         notices.append(
             f"{count_of(lost, 'file')} of process {pid}'s records could not be read, so those events "
             "and steps are missing. Events that were open then are cut short."
+        )
+    if (stalled_ns := sum(each.monotonic_ns - each.start_ns for each in log.all(entries.Stall))) > 10**9:
+        notices.append(
+            f"Saving Kineto's records stalled process {pid} for {duration_text(stalled_ns)} in all."
         )
     if sharing := reader.threads_sharing:
         notices.append(
@@ -194,6 +207,6 @@ def _window_notices(reader: ProcessReader, steps: CountedSteps, is_over: bool) -
         traced = stretches(steps.index[~steps.having(Flag.NOT_TRACED)].tolist())
         covered = steps_text(traced) if len(steps) else "part of it"
         is_resting = bool(log.all(entries.Resting))
-        why = ", which rests between windows so as to cost under 5%" * is_resting
+        why = ", which rests between windows to limit its cost" * is_resting
         notices.append(f"{held} come from Kineto{why}. Their totals are not the run's: they cover {covered}.")
     return notices

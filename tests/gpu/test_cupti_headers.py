@@ -55,6 +55,7 @@ def test_every_field_is_where_the_header_has_it(folder, tmp_path):
     text = (folder / "cupti_activity.h").read_text()
     claims = ["is_checked(CUPTI_API_VERSION)", "kForced == CUPTI_ACTIVITY_FLAG_FLUSH_FORCED"]
     claims += ["CUPTI_CB_DOMAIN_DRIVER_API == 1 && CUPTI_CB_DOMAIN_RUNTIME_API == 2"]
+    claims += ["kNoMoreRecords == CUPTI_ERROR_MAX_LIMIT_REACHED"]
     if "ATTR_PER_THREAD_ACTIVITY_BUFFER" in text:
         claims.append("kPerThreadBuffers == CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER")
     for ours, (kind, structure, fields) in RECORDS.items():

@@ -13,6 +13,7 @@ from pprof_run.model.spans import FOREVER, Spans
 from pprof_run.model.steps import CountedSteps, Flag
 from pprof_run.model.trace import Trace
 from pprof_run.readers.spool.chunks import Pending
+from pprof_run.readers.spool.decoders.cupti import EARLIER_WORK
 from pprof_run.readers.spool.streams import Clock
 
 
@@ -107,4 +108,6 @@ def without(trace: Trace, held: Spans) -> Trace:
     is_call = events.kind == Kind.RUNTIME_CALL
     launched = events.is_any(ON_DEVICE) & np.isin(events.correlation, events.correlation[is_call])
     is_held[launched] = np.isin(events.correlation[launched], events.correlation[is_call & is_held])
+    if EARLIER_WORK in trace.strings:
+        is_held &= events.category != trace.strings.index(EARLIER_WORK)
     return trace.take(np.flatnonzero(~is_held))

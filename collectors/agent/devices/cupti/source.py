@@ -8,6 +8,7 @@ from ... import entries, libc
 from ...hooks import torch_private
 from ...log import ProcessLog
 from ...recorder.native import NativeRecorder
+from ...records import Activity
 from ...steps.hold import Hold
 from ..source import LONGEST_LAST_WAIT_S, Source
 
@@ -24,6 +25,7 @@ class CuptiSource(Source):
         self._give_up = give_up
         self._start = recorder.function("cupti_start", returns=ctypes.c_char_p)
         self._doubt = recorder.function("cupti_doubt", returns=ctypes.c_char_p)
+        self._records = recorder.function("cupti_records", ctypes.c_uint32, returns=ctypes.c_bool)
         self._rest = recorder.function("cupti_rest", ctypes.c_bool)
         self._stop = recorder.function("cupti_stop", ctypes.c_int64, returns=ctypes.c_bool)
         self._is_on = self._is_resting = self._has_left = False
@@ -41,6 +43,13 @@ class CuptiSource(Source):
         else:
             self._is_on = True
             self._log.write(entries.CuptiStarted())
+            if not self._records(Activity.EVENT_RECORD):
+                lacking = (
+                    "Waits for events are unresolved"
+                    if self._records(Activity.SYNC)
+                    else "Sync events were not collected"
+                )
+                self._log.notice(f"{lacking}: this CUPTI would slow the job for that. CUDA 13's does not.")
 
     def at_boundary(self, moved: bool) -> bool:
         # It stays on between windows, as CUPTI may miss the first kernels after a restart.

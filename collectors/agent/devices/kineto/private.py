@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+import torch
 from torch._C import _autograd, _profiler
 
 from ... import libc
@@ -74,7 +75,9 @@ def prepare_kineto(
     devices: Collection[str], op_scopes: Collection[str], shapes: bool, is_first: bool
 ) -> Callable[[], None]:
     """Returns what starts it. With no `op_scopes`, it listens to a scope that only our clock markers use."""
-    options = {"enable_cuda_sync_events": True, "profile_all_threads": bool(op_scopes)}
+    # With them, CUPTI 12.8 times events on the device, which can make streams wait for each other.
+    has_harmless_syncs = torch.version.cuda != "12.8"
+    options = {"enable_cuda_sync_events": has_harmless_syncs, "profile_all_threads": bool(op_scopes)}
     if not op_scopes and hasattr(_profiler._ExperimentalConfig, "trace_only"):
         options["trace_only"] = True
     state = _profiler.ProfilerState.KINETO

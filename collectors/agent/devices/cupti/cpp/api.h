@@ -16,6 +16,7 @@ using RequestBuffer = void (*)(uint8_t** bytes, size_t* size, size_t* most_recor
 using CompleteBuffer = void (*)(void* context, uint32_t stream, uint8_t* bytes, size_t size, size_t used);
 
 constexpr uint32_t kForced = 1;  // a flush that also hands back unfinished work, with no times
+constexpr int kNoMoreRecords = 12;  // a result
 constexpr int kPerThreadBuffers = 9;  // an attribute
 
 template <typename... Arguments>
@@ -63,15 +64,17 @@ class Api {
     return std::string(function.name) + " gave " + text;
   }
 
-  // Calls `take(record, its size)` for each.
+  // Calls `take(record, its size)` for each. False if CUPTI stopped at one that is incomplete.
   template <typename Take>
-  void walk(uint8_t* bytes, size_t used, Take take) const {
+  bool walk(uint8_t* bytes, size_t used, Take take) const {
     uint8_t* next = nullptr;
-    for (bool has_more = used != 0 && next_record(bytes, used, &next) == 0; has_more;) {
+    int result = used != 0 ? next_record(bytes, used, &next) : kNoMoreRecords;
+    while (result == 0) {
       const uint8_t* record = next;
-      has_more = next_record(bytes, used, &next) == 0;
-      take(record, static_cast<size_t>((has_more ? next : bytes + used) - record));
+      result = next_record(bytes, used, &next);
+      take(record, static_cast<size_t>((result == 0 ? next : bytes + used) - record));
     }
+    return result == kNoMoreRecords;
   }
 };
 

@@ -15,18 +15,17 @@ struct Buffer {
   size_t size = 0, used = 0;
   uint64_t lent_at = 0;  // in ticks. Nothing in it ended earlier
   uint64_t guests_kinds = 0;  // that the guest wanted at any time since
+  bool was_forced = false;
 };
 
 // The caller holds a lock.
 class Buffers {
  public:
-  // nullptr if too many are out, and CUPTI then drops records and counts them.
-  Buffer* lend(uint64_t now) {
-    if (held_bytes_ > kMostHeldBytes) return nullptr;
+  // It never declines, which crashes CUPTI before 12.9. The device's queues bound how many are out.
+  Buffer& lend(uint64_t now) {
     Buffer buffer{std::make_unique_for_overwrite<uint8_t[]>(size_), size_, 0, now};
-    held_bytes_ += size_;
     uint8_t* const address = buffer.bytes.get();
-    return &(lent[address] = std::move(buffer));
+    return lent[address] = std::move(buffer);
   }
 
   // nullptr if it is another client's.
@@ -34,11 +33,15 @@ class Buffers {
     auto found = lent.extract(address);
     if (!found) return nullptr;
     found.mapped().used = std::min(used, found.mapped().size);
+    filled_bytes_ += found.mapped().size;
     return &filled_.emplace_back(std::move(found.mapped()));
   }
 
+  // As when the disk stalls.
+  bool are_too_many_filled() const { return filled_bytes_ > kMostFilledBytes; }
+
   std::vector<Buffer> take_filled() {
-    for (const Buffer& each : filled_) held_bytes_ -= each.size;
+    filled_bytes_ = 0;
     return std::exchange(filled_, {});
   }
 
@@ -57,11 +60,11 @@ class Buffers {
   std::unordered_map<uint8_t*, Buffer> lent;
 
  private:
-  static constexpr size_t kSmallestBytes = 2 << 10, kLargestBytes = 96 << 10, kMostHeldBytes = 256 << 20;
+  static constexpr size_t kSmallestBytes = 2 << 10, kLargestBytes = 96 << 10, kMostFilledBytes = 256 << 20;
   static constexpr double kDeviceNsInABuffer = 40e6;
 
   std::vector<Buffer> filled_;
-  size_t size_ = 2 * kSmallestBytes, held_bytes_ = 0;
+  size_t size_ = 2 * kSmallestBytes, filled_bytes_ = 0;
 };
 
 }  // namespace pprof_run::cupti

@@ -18,7 +18,7 @@ class Client {
   const Api api;
   const pid_t pid = getpid();  // CUPTI does not survive a fork
 
-  Client(const Api& api, Spool& spool) : api(api), spool_(spool) {}
+  Client(const Api& api, Spool& spool, uint64_t kinds) : api(api), spool_(spool), kinds_(kinds) {}
 
   // Returns why it cannot, or nothing.
   std::string attach(RequestBuffer request, CompleteBuffer complete) {
@@ -62,17 +62,20 @@ class Client {
 
   void lend(uint8_t** bytes, size_t* size) {
     std::lock_guard lock(mutex_);
-    if (Buffer* buffer = buffers_.lend(spool_.clock.ticks())) {
-      buffer->guests_kinds = guest_.kinds;
-      *bytes = buffer->bytes.get(), *size = buffer->size;
-    }
+    Buffer& buffer = buffers_.lend(spool_.clock.ticks());
+    buffer.guests_kinds = guest_.kinds;
+    *bytes = buffer.bytes.get(), *size = buffer.size;
   }
 
   void take_back(void* context, uint32_t stream, uint8_t* bytes, size_t used) {
     count_dropped(context, stream);
     std::lock_guard lock(mutex_);
-    if (const Buffer* buffer = buffers_.take_back(bytes, used)) guest_.copy(api, *buffer, kKinds);
-    if (is_stopped_) buffers_.take_filled();
+    if (Buffer* buffer = buffers_.take_back(bytes, used)) {
+      buffer->was_forced = forcing_ != 0;
+      guest_.copy(api, *buffer);
+    }
+    if (!is_stopped_ && !buffers_.are_too_many_filled()) return;
+    for (const Buffer& each : buffers_.take_filled()) api.walk(each.bytes.get(), each.used, [&](auto...) { ++dropped_; });
   }
 
   // What Kineto calls, in place of CUPTI.
@@ -97,7 +100,7 @@ class Client {
 
   int flush_for_guest(uint32_t flags) {
     if (std::lock_guard lock(mutex_); !guest_.is_recording()) return 0;
-    const int result = api.flush(flags);
+    const int result = flush(flags);
     std::lock_guard lock(mutex_);
     guest_.hand_back();
     if (guest_.kinds != 0 || !(flags & kForced)) guest_.borrow();
@@ -106,10 +109,13 @@ class Client {
 
  private:
   static constexpr auto kPeriod = std::chrono::milliseconds(60), kPeriodAtTheEnd = std::chrono::milliseconds(2);
-  static constexpr uint64_t kNeeded = bit(Activity::kKernel) | bit(Activity::kCopy) | bit(Activity::kMemset) |
-                                      bit(Activity::kRuntimeCall) | bit(Activity::kDriverCall) | bit(Activity::kSync);
-  static constexpr uint64_t kKinds = kNeeded | bit(Activity::kPeerCopy) | bit(Activity::kEventRecord) |
-                                     bit(Activity::kContext) | bit(Activity::kOverhead);
+
+  int flush(uint32_t flags) {
+    forcing_ += flags & kForced;
+    const int result = api.flush(flags);
+    forcing_ -= flags & kForced;
+    return result;
+  }
 
   // Makes a change, then has CUPTI record what we and the guest now want. Returns a refusal, or nothing.
   template <typename Change>
@@ -118,7 +124,7 @@ class Client {
     std::lock_guard switching(switch_mutex_);
     std::unique_lock lock(mutex_);
     change();
-    const uint64_t guests = guest_.kinds & kKinds, wanted = is_wanted_ ? kKinds : guests;
+    const uint64_t guests = guest_.kinds & kKinds, wanted = guests | (is_wanted_ ? kinds_ : 0);
     lock.unlock();
     std::string refusal;
     for (uint32_t number = 0; number < 64; ++number) {
@@ -127,7 +133,7 @@ class Client {
       if (has_switched && !is_on) api.disable(kind);
       if (has_switched && is_on) {
         const std::string own = api.refusal(api.enable, kind);
-        if (refusal.empty() && bit(kind) & kNeeded) refusal = own;
+        if (refusal.empty() && bit(kind) & kNeededKinds) refusal = own;
       }
       if (is_call(kind) && is_on && (has_switched || (guests ^ guests_enabled_) & bit(kind))) {
         (kind == Activity::kRuntimeCall ? runtime_ : driver_).record_look_ups(guests & bit(kind));
@@ -174,10 +180,12 @@ class Client {
   void drain(Writer& writer) {
     const uint64_t answered = writer.own_calls, asked_at = spool_.clock.ticks();
     const bool has_probed = (answered != 0 || !writer.has_seen_records) && probe();
-    while (round(writer, 0) < asked_at && doubt_ == nullptr && !sleep(kPeriodAtTheEnd, true)) continue;
+    bool is_whole = false;
+    while (!(is_whole = round(writer, 0) >= asked_at) && doubt_ == nullptr && !sleep(kPeriodAtTheEnd, true)) continue;
     update([&] { is_wanted_ = false; });
-    const bool has_guest = (std::lock_guard(mutex_), guest_.is_recording());
-    round(writer, has_guest ? 0 : kForced);
+    // Forcing costs the guest its running work too.
+    const bool spares_guest = (is_whole || doubt_ != nullptr) && (std::lock_guard(mutex_), guest_.is_recording());
+    round(writer, spares_guest ? 0 : kForced);
     if (doubt_ == nullptr) doubt_ = writer.probation.judge(true);
     if (doubt_ != nullptr || !has_probed || !writer.was_whole || writer.own_calls != answered) return;
     if (answered != 0) doubt_ = "another tool took CUPTI over";
@@ -201,7 +209,7 @@ class Client {
   // Returns the watermark.
   uint64_t round(Writer& writer, uint32_t flags) {
     const uint64_t began = spool_.clock.ticks();
-    if (api.flush(flags) != 0 && doubt_ == nullptr) doubt_ = "CUPTI refused to hand its records over";
+    if (flush(flags) != 0 && doubt_ == nullptr) doubt_ = "CUPTI refused to hand its records over";
     count_dropped(nullptr, 0);
     std::unique_lock lock(mutex_);
     const std::vector<Buffer> filled = buffers_.take_filled();
@@ -209,12 +217,13 @@ class Client {
     lock.unlock();
 
     writer.stamps.refresh();
-    if (const uint64_t signs = spool_.signs_of_recording; std::exchange(signs_, signs) != signs || !spool_.is_held()) {
-      recorded_until_ = spool_.clock.ticks();
-    }
+    // It may have been open at any time since the last round, unless both find it held and nothing stirred.
+    const uint64_t signs = spool_.signs_of_recording;
+    const bool is_held = spool_.is_held(), was_held = std::exchange(was_held_, is_held);
+    if (std::exchange(signs_, signs) != signs || !is_held || !was_held) recorded_until_ = spool_.clock.ticks();
     for (const Buffer& buffer : filled) {
       if (buffer.lent_at > recorded_until_) continue;  // the reader leaves out the rest of what was held
-      if (const double device_ns = writer.write(buffer, kKinds); device_ns != 0) {
+      if (const double device_ns = writer.write(buffer); device_ns != 0) {
         std::lock_guard resizing(mutex_);
         buffers_.fit_size(buffer.used, device_ns);
       }
@@ -231,12 +240,14 @@ class Client {
   }
 
   Spool& spool_;
+  const uint64_t kinds_;
   const Calls runtime_{api, Activity::kRuntimeCall}, driver_{api, Activity::kDriverCall};
   const Stamps stamps_{spool_.clock};
   const uint64_t attached_at_ = spool_.clock.ticks();
   std::atomic<const char*> doubt_{nullptr};
-  std::atomic<uint64_t> dropped_{0}, rests_from_{UINT64_MAX};
+  std::atomic<uint64_t> dropped_{0}, forcing_{0}, rests_from_{UINT64_MAX};
   uint64_t signs_ = 0, recorded_until_ = 0;
+  bool was_held_ = false;
 
   std::mutex switch_mutex_;  // for the next line
   uint64_t enabled_ = 0, guests_enabled_ = 0;

@@ -62,9 +62,24 @@ inline Activity kind_of(const uint8_t* record) { return *reinterpret_cast<const 
 
 constexpr bool is_call(Activity kind) { return kind == Activity::kRuntimeCall || kind == Activity::kDriverCall; }
 
+// Ours are on a thread of our own, and cost no op anything.
+inline bool is_flush(const uint8_t* record) { return kind_of(record) == Activity::kOverhead && field(record, 4) == 1 << 16; }
+
 // A set of kinds. Those that CUPTI may add above 63 are none of ours.
 constexpr uint64_t bit(Activity kind) {
   return static_cast<uint32_t>(kind) < 64 ? uint64_t{1} << static_cast<uint32_t>(kind) : 0;
+}
+
+constexpr uint64_t kNeededKinds = bit(Activity::kKernel) | bit(Activity::kCopy) | bit(Activity::kMemset) |
+                                  bit(Activity::kRuntimeCall) | bit(Activity::kDriverCall) | bit(Activity::kSync);
+constexpr uint64_t kKinds = kNeededKinds | bit(Activity::kPeerCopy) | bit(Activity::kEventRecord) |
+                            bit(Activity::kContext) | bit(Activity::kOverhead);
+
+// 12.8 and 12.9 time each recorded event on the device, which can make streams wait for each other, and have no
+// switch for that. In 12.8, sync records bring events' records with them.
+constexpr uint64_t harmless_kinds(uint32_t version) {
+  const bool times_events = version >= 26 && version <= 28;
+  return kKinds & ~(times_events ? bit(Activity::kEventRecord) : 0) & ~(version == 26 ? bit(Activity::kSync) : 0);
 }
 
 }  // namespace pprof_run::cupti

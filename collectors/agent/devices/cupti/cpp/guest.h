@@ -15,17 +15,18 @@ class Guest {
 
   bool is_recording() const { return kinds != 0 || bytes_ != nullptr; }
 
-  void copy(const Api& api, const Buffer& buffer, uint64_t our_kinds) {
+  void copy(const Api& api, const Buffer& buffer) {
     if (buffer.guests_kinds == 0 || !is_recording()) return;
     // Peer copies come with the others.
     const uint64_t wanted = buffer.guests_kinds | (buffer.guests_kinds & bit(Activity::kCopy) ? bit(Activity::kPeerCopy) : 0);
-    api.walk(buffer.bytes.get(), buffer.used, [&](const uint8_t* record, size_t size) {
-      if (bit(kind_of(record)) & our_kinds & ~wanted) return;
+    const bool is_whole = api.walk(buffer.bytes.get(), buffer.used, [&](const uint8_t* record, size_t size) {
+      if (bit(kind_of(record)) & kKinds & ~wanted || (is_flush(record) && !buffer.was_forced)) return;
       if (used_ + size > size_) hand_back(), borrow();
       if (used_ + size > size_) return;
       std::memcpy(bytes_ + used_, record, size);
       used_ += size;
     });
+    if (!is_whole) hand_back(), borrow();  // Kineto would read no further either
   }
 
   // Kineto flushes only while a buffer of its own is out.

@@ -11,10 +11,10 @@ class Source {
  public:
   static inline Source* instance = nullptr;  // never deleted, as CUPTI may call at any time
   std::string refusal;
+  uint32_t version = 0;
 
   explicit Source(void* torch_library) : api_(torch_library) {
     const auto slots = imports_of(torch_library, "cupti");
-    uint32_t version = 0;
     refusal = slots.empty() ? "this torch loads no CUPTI" : api_.refusal(api_.version, &version);
     if (refusal.empty() && !is_checked(version)) {
       refusal = "version " + std::to_string(version) + " of CUPTI is not one that it has been checked against";
@@ -28,9 +28,13 @@ class Source {
     std::lock_guard lock(mutex_);
     Spool* spool = recorder.spool;
     if (client_ == nullptr && refusal.empty() && spool != nullptr) {
-      Client* made = client_ = new Client(api_, *spool);
+      Client* made = client_ = new Client(api_, *spool, harmless_kinds(version));
       refusal = made->attach(lend, take_back);
       is_attached_ = refusal.empty();
+      // C's `exit` skips Python's hooks, and would take CUPTI apart under our thread.
+      std::atexit([] {
+        if (Client* client = instance->client()) client->stop(std::chrono::milliseconds(100));
+      });
     }
     return client();
   }
@@ -108,6 +112,11 @@ PPROF_RUN_EXPORT const char* pprof_run_cupti_start() {
   pprof_run::cupti::Source& source = *pprof_run::cupti::Source::instance;
   if (source.attach() != nullptr) return nullptr;
   return source.refusal.empty() ? "CUPTI was in use before this process was forked" : source.refusal.c_str();
+}
+
+PPROF_RUN_EXPORT bool pprof_run_cupti_records(pprof_run::Activity kind) noexcept {
+  using namespace pprof_run::cupti;
+  return harmless_kinds(Source::instance->version) & bit(kind);
 }
 
 PPROF_RUN_EXPORT const char* pprof_run_cupti_doubt() noexcept {

@@ -100,20 +100,20 @@ class Writer {
       : stamps(stamps), stream_(spool), api_(api), runtime_(runtime), driver_(driver) {}
 
   // Returns the stretch of the device's time that the buffer covers, in nanoseconds, or 0.
-  double write(const Buffer& buffer, uint64_t our_kinds) {
+  double write(const Buffer& buffer) {
     uint64_t first = UINT64_MAX, last = 0;
     uint32_t unfinished = 0, unsound = 0;
-    api_.walk(buffer.bytes.get(), buffer.used, [&](const uint8_t* record, size_t) {
+    const bool is_whole = api_.walk(buffer.bytes.get(), buffer.used, [&](const uint8_t* record, size_t) {
       const Activity kind = kind_of(record);
-      if (!(bit(kind) & our_kinds)) return;
+      if (!(bit(kind) & kKinds) || is_flush(record)) return;
       has_seen_records = true;
       const Fields at = fields_of(kind);
       const auto start = field<uint64_t>(record, at.start), end = at.start ? field<uint64_t>(record, at.start + 8) : 0;
       const bool is_work = at.graph != 0, is_sane = at.start == 0 || (end != 0 && stamps.is_sane(start, end));
-      if (kind == Activity::kKernel && end != 0) probation.saw_kernel(field(record, at.correlation), is_sane);
+      if (end == 0 && !is_sane && (buffer.was_forced || !is_work)) return void(unfinished += is_work);
+      if (kind == Activity::kKernel) probation.saw_kernel(field(record, at.correlation), is_sane);
       if (!is_sane) {
-        unsound += end != 0;
-        unfinished += end == 0 && is_work;
+        ++unsound;
       } else if (is_call(kind)) {
         write_call(record, kind, at, start, end);
       } else {
@@ -121,6 +121,7 @@ class Writer {
         if (is_work) first = std::min(first, start), last = std::max(last, end);
       }
     });
+    (buffer.was_forced ? unfinished : unsound) += !is_whole;
     note_loss(Loss::kUnfinished, unfinished);
     note_loss(Loss::kUnsound, unsound);
     return last > first ? (last - first) * stamps.ns_per_stamp() : 0;
