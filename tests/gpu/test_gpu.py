@@ -1,5 +1,7 @@
 """The device path as a user meets it, with whichever collector serves this device."""
 
+import importlib.metadata
+
 import pytest
 
 from support.commands import calls_in, complete_events
@@ -41,6 +43,9 @@ def test_user_scopes_get_their_device_time(shell):
 
 
 def test_native_and_kineto_agree(shell):
+    if IS_STAND_IN and importlib.metadata.version("torch") >= "2.14":
+        pytest.skip("with no driver in /dev, Kineto starts for the CPU alone, and in 2.14 stays that way")
+
     def observed(collector):
         run = shell.profile(TRAINING, f"--collector={collector}")
         launching = {row["name"]: row["calls"] for row in run.summary["ops"] if row["device_self_ns"]}
