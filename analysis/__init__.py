@@ -1,1 +1,1 @@
-"""Pure functions from a `Trace` to result tables."""
+"""From a `Trace` to its tables and findings, and from several summaries to one or to their difference."""

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pprof_run.analysis.faults import Faults
@@ -56,9 +55,9 @@ class Summary:
 
 def summarize(facts: Facts) -> Summary:
     def notices_of(table: Table[Any]) -> list[str]:
-        if (value := facts[table]) is None or not table.notices:
+        if (value := facts[table]) is None or not (notices := table.notices):
             return []
-        return facts.faults.attempt(table.name, partial(table.notices, value, facts), [])
+        return facts.faults.attempt(table.name, lambda: list(notices(value, facts)), [])
 
     timeline, run = facts.timeline, facts.trace.run
     on_devices = [table for table in TABLES if table.needs == "devices" and run.devices_collected]

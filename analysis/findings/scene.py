@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from pprof_run.model.spans import Spans
 from pprof_run.model.text import duration_text
 
 Place = tuple[str | None, str | None]  # `path:line`, and the code there
+Findings = Iterator[Finding]
 MILLISECOND = 1_000_000
 _SET_UP_GAP_NS = 50 * MILLISECOND
 _MOST_ASKED = 2000

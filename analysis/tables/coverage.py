@@ -1,6 +1,6 @@
 """What the summary covers: how many events, which of the steps, and which analyses failed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,20 +47,16 @@ def _least(parts: Sequence[Coverage]) -> Coverage:
     return Coverage(sum(each.timeline_events for each in parts), furthest(kept), furthest(traced))
 
 
-def _notices(coverage: Coverage, facts: Facts) -> list[str]:
-    notices = []
+def _notices(coverage: Coverage, facts: Facts) -> Iterator[str]:
     if (kept := coverage.timeline_steps) is not None:
         part = steps_text(kept) if kept else "the head and the tail"
-        notices.append(
+        yield (
             f"To fit --max-events, the timeline keeps {part}: {coverage.timeline_events:,} of "
             f"{facts[EVENTS] or 0:,} events. Totals and step times also count what it dropped."
         )
     tables = facts[OPS], facts[SCOPES], facts[THREADS], facts[KERNELS]
     if any(row.name == OTHERS for table in tables for row in table or ()):
-        notices.append(
-            f"The run has too many different names to list, so the smallest share the row {OTHERS}."
-        )
-    return notices
+        yield f"The run has too many different names to list, so the smallest share the row {OTHERS}."
 
 
 COVERAGE = Table("coverage", coverage_of, _least, notices=_notices)

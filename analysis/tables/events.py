@@ -21,11 +21,8 @@ def event_columns(timeline: Timeline) -> dict[str, NDArray[Any] | Coded]:
     def of_lanes(values: list[int | None]) -> Ints:
         return np.array([NONE if value is None else value for value in values], np.int64)[events.lane]
 
-    self_ns, device_ns, parent = (
-        events.end - events.start,
-        np.zeros(len(events), np.int64),
-        np.full(len(events), NONE),
-    )
+    self_ns, device_ns = events.end - events.start, np.zeros(len(events), np.int64)
+    parent = np.full(len(events), NONE)
     self_ns[tree.rows], device_ns[tree.rows] = timeline.self_ns, timeline.device_self_ns
     parent[tree.rows] = follow(tree.rows, tree.parent)
     calls, on_device = events.rows_of(Kind.RUNTIME_CALL), events.rows_of(*ON_DEVICE)

@@ -1,7 +1,7 @@
 """How a result table is declared, and the facts that it is made from."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from operator import attrgetter
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -53,7 +53,7 @@ class Table(Generic[_Value]):
     of_whole_run: bool = False  # though not stored. Others are of the timeline, which may be part of the run
     finish: Callable[[_Value, "Facts"], _Value] | None = None  # adds what does not add up over pieces
     otherwise: "Table[_Value] | None" = None  # is merged in its place, for a part that lacks it
-    notices: Callable[[_Value, "Facts"], list[str]] | None = None
+    notices: Callable[[_Value, "Facts"], Iterable[str]] | None = None
     json: Callable[[_Value], object] | None = lambda value: value  # None keeps it out of the JSON summary
 
     def among(self, totals: Totals) -> _Value | None:

@@ -14,16 +14,8 @@ from pprof_run.model.kinds import ALLOCATION, OUT_OF_MEMORY, Kind
 from pprof_run.model.nesting import Intervals, enclosing
 
 CATEGORIES = ("parameters", "gradients", "optimizer_state", "activations", "inputs", "temporaries")
-_DEVICE_TYPES = {
-    0: "cpu",
-    1: "cuda",
-    6: "cuda",
-    12: "xpu",
-    13: "mps",
-    15: "hpu",
-    19: "mtia",
-    20: "privateuse1",
-}
+_DEVICE_TYPES = {0: "cpu", 1: "cuda", 6: "cuda", 12: "xpu", 13: "mps", 15: "hpu", 19: "mtia"}
+_PRIVATE_USE = 20
 _MAKES_DATA = re.compile(
     r"aten::(to|_to_copy|rand\w*|ones|zeros|empty|full|arange|linspace|eye|stack|cat|clone|_?pin_memory|normal)$"
 )
@@ -96,8 +88,8 @@ def _with_mappings(device: Ints, size: Ints, total: Ints, failed: Mask, ended_by
 
 def _device_name(timeline: Timeline, kind: int, number: int) -> str:
     name = _DEVICE_TYPES.get(kind, f"device type {kind}")
-    if name == "privateuse1":
-        name = next((process.backend for process in timeline.trace.processes if process.backend), name)
+    if kind == _PRIVATE_USE:
+        name = next((each.backend for each in timeline.trace.processes if each.backend), "privateuse1")
     return name if name == "cpu" else f"{name}:{max(number, 0)}"
 
 

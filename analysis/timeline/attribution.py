@@ -8,7 +8,7 @@ from pprof_run.analysis.timeline.sources import frame_modules, frame_places
 from pprof_run.analysis.timeline.steps import BACKWARD
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.columns import NONE, Ints, follow, intern
-from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY, Kind
+from pprof_run.model.kinds import BACKWARD_FLOW_CATEGORY, HOST_RANGES
 
 
 class Attribution:
@@ -21,16 +21,12 @@ class Attribution:
         self.rows = tree.rows[self.roots]
         self.is_backward = trace.is_named(BACKWARD, self.rows)
 
-        links = np.isin(
-            trace.flows.category,
-            [at for at, text in enumerate(trace.strings) if text == BACKWARD_FLOW_CATEGORY],
+        categories = [at for at, text in enumerate(trace.strings) if text == BACKWARD_FLOW_CATEGORY]
+        ends = np.stack([trace.flows.source, trace.flows.target])
+        links = np.isin(trace.flows.category, categories) & np.isin(trace.events.kind[ends], HOST_RANGES).all(
+            0
         )
-        links &= np.isin(trace.events.kind[trace.flows.source], (Kind.OP, Kind.SCOPE))
-        links &= np.isin(trace.events.kind[trace.flows.target], (Kind.OP, Kind.SCOPE))
-        source, target = (
-            self.root_of(tree.rows.searchsorted(rows[links]))
-            for rows in (trace.flows.source, trace.flows.target)
-        )
+        source, target = (self.root_of(tree.rows.searchsorted(rows[links])) for rows in ends)
         whole = (source != NONE) & (target != NONE) & (source != target)
         self.forward = np.full(len(self.roots), NONE)  # of a backward node
         self.forward[target[whole][::-1]] = source[whole][::-1]

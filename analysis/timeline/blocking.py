@@ -33,7 +33,7 @@ def find_blocking(trace: Trace, work: Work, copies: Copies) -> Blocking:
     events = trace.events
     rows = calls_that_may_block(trace)
     rows = rows[
-        (trace.classify(call_of, rows) != Call.ASYNC_COPY) | is_in(rows, copies.call[copies.holds_host])
+        (trace.classify(call_of, rows) != Call.ASYNC_COPY) | is_in(rows, copies.call[copies.blocks_host])
     ]
     # A runtime call may enclose the driver call that does its waiting.
     outer = parents(events.lane[rows], events.end[rows])
@@ -50,7 +50,7 @@ def find_blocking(trace: Trace, work: Work, copies: Copies) -> Blocking:
     # Of a copy and its sync, the sync is charged.
     chargeable = np.where(np.isin(rows, copies.call[copies.sync != NONE]), NONE, awaited)
     idle_ns = _idle_after(work, chargeable, begin, events.end[rows])
-    # The work that followed may be missing, or the profiler may have held it up.
+    # The work that followed may be missing, or the profiler may have delayed it.
     stalls = events.rows_of(Kind.PAUSE)
     stalls = stalls[np.array([lane.tid == STALLS_TID for lane in trace.lanes], bool)[events.lane[stalls]]]
     unknown = Spans.of_pairs(trace.run.holes).union(Spans.of(events.start[stalls], events.end[stalls]))
@@ -70,10 +70,8 @@ def _awaited(trace: Trace, work: Work, rows: Ints, copy: Ints) -> tuple[Ints, Ma
     awaited, drained = np.full(len(rows), NONE), np.zeros(len(rows), bool)
     latest_end = end + _SKEW_NS * (call != Call.ALLOCATION)
     unreported = np.flatnonzero(report == NONE)
-    of_device, of_pid = (
-        grouped(follow(work.device_of_lane, reported_lane)),
-        grouped(trace.pids(rows[unreported])),
-    )
+    of_device = grouped(follow(work.device_of_lane, reported_lane))
+    of_pid = grouped(trace.pids(rows[unreported]))
     for device, hosts in work.hosts.items():
         its_hosts = [unreported[of_pid[pid]] for pid in (hosts if len(work.hosts) > 1 else list(of_pid))]
         its = np.concatenate([of_device[device], *its_hosts])

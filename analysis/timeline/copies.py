@@ -19,7 +19,7 @@ class Copies(NamedTuple):
     call: Ints  # or NONE
     sync: Ints  # the stream sync with which torch makes an asynchronous copy a blocking one, or NONE
     blocking: Mask
-    holds_host: Mask  # an asynchronous call that could not return before its copy had begun
+    blocks_host: Mask  # an asynchronous call that could not return before its copy had begun
 
 
 def find_copies(trace: Trace, tree: HostTree, work: Work) -> Copies:
@@ -39,7 +39,11 @@ def find_copies(trace: Trace, tree: HostTree, work: Work) -> Copies:
     sync[paired[together]] = second[together]
 
     rows = work.rows[items]
-    holds_host = is_async & is_in(call, calls_that_may_block(trace)) & (events.end[call] >= work.start[items])
+    blocks_host = (
+        is_async & is_in(call, calls_that_may_block(trace)) & (events.end[call] >= work.start[items])
+    )
     # Where the memory may as well be pinned, an idle device can begin the copy within an ordinary call.
-    holds_host &= trace.is_named(PAGEABLE_COPY, rows) | (events.durations(call) > LONGEST_LAUNCH_DELAY_NS)
-    return Copies(items, call, sync, (sync != NONE) | (call_type[position] == Call.BLOCKING_COPY), holds_host)
+    blocks_host &= trace.is_named(PAGEABLE_COPY, rows) | (events.durations(call) > LONGEST_LAUNCH_DELAY_NS)
+    return Copies(
+        items, call, sync, (sync != NONE) | (call_type[position] == Call.BLOCKING_COPY), blocks_host
+    )

@@ -28,10 +28,8 @@ def frame_places(timeline: Timeline, rows: Ints) -> list[str | None]:
         found = np.where(found == NONE, follow(candidates, _innermost(timeline, candidates, rows)), found)
     names, name = np.unique(follow(trace.events.name, found), return_inverse=True)
     matches = [None if at == NONE else FRAME_NAME.match(trace.strings[at]) for at in names]
-    places: list[str | None] = np.array([each and f"{each[1]}:{each[2]}" for each in matches], object)[
-        name
-    ].tolist()
-    return places
+    places = [f"{each[1]}:{each[2]}" if each else None for each in matches]
+    return list(map(places.__getitem__, name.tolist()))
 
 
 def frame_modules(timeline: Timeline, rows: Ints) -> list[tuple[str, ...]]:

@@ -1,1 +1,1 @@
-"""The report to share."""
+"""The report to share, as one HTML file."""

@@ -38,9 +38,8 @@ def device_overview(summary: Summary) -> Iterator[tuple[str, str]]:
     if (path := summary[CRITICAL_PATH]) and path.rows:
         sides = dict.fromkeys(("host", "device", "waits"), 0)
         for each in path.rows:
-            sides["host" if each.kind in _ON_HOST else "waits" if each.kind == "wait" else "device"] += (
-                each.total_ns
-            )
+            side = "host" if each.kind in _ON_HOST else "waits" if each.kind == "wait" else "device"
+            sides[side] += each.total_ns
         top = path.rows[0]
         name = (short_op_name if top.kind in _ON_HOST else short_kernel_name)(top.name, _NAME_WIDTH)
         yield "Bound by", f"{_shares(sides)}; most of all {name} {top.total_ns / path.total_ns:.0%}"
@@ -109,7 +108,7 @@ def _breakdown(summary: Summary) -> Iterator[tuple[str, str]]:
     if total("wall_ns"):
         yield (
             label,
-            _shares({name: total(field) for field, name in (BUSY_PARTS | {"idle_ns": "idle"}).items()}),
+            _shares({name: total(field) for field, name in [*BUSY_PARTS.items(), ("idle_ns", "idle")]}),
         )
     if total("idle_ns"):
         yield "Idle because", _shares({name: total(field) for field, name in IDLE_CAUSES.items()})

@@ -1,1 +1,1 @@
-"""Formats that hold every event."""
+"""The Chrome trace, with the tracks, frames, counters and marks that a viewer shows."""

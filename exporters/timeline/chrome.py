@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 import orjson
-from numpy.typing import NDArray
 
 from pprof_run.analysis.faults import Faults
 from pprof_run.analysis.findings.finder import FINDINGS
@@ -35,7 +34,6 @@ _BATCH = 1 << 18
 _THREADS = 2
 _LEAST_TOGETHER = 200
 _Bytes = bytes | memoryview
-_Texts = NDArray[np.object_]
 
 
 def write(report: Report, file: BinaryIO) -> None:
@@ -68,14 +66,11 @@ class _Writer:
         self._tracks, self._track, self._titles = assign_tracks(trace)
         self._arguments = Arguments(trace)
         # Of two events with the same times, only their order in the file says which is the outer.
-        is_tie = (trace.events.start[1:] == trace.events.start[:-1]) & (
-            trace.events.end[1:] == trace.events.end[:-1]
-        )
+        start, end = trace.events.start, trace.events.end
+        is_tie = (start[1:] == start[:-1]) & (end[1:] == end[:-1])
         self._is_twin = np.append(is_tie, False) | np.append(False, is_tie)
         # Times near zero keep their nanoseconds in any reader's floats.
-        starts = [
-            times.min() for times in (trace.events.start, *(each.start for each in steps)) if len(times)
-        ]
+        starts = [times.min() for times in (start, *(each.start for each in steps)) if len(times)]
         first = int(min([*starts, *(each.time_ns[0] for each in trace.systems if each.time_ns)], default=0))
         self.base_ns = first - first % 1000
 
@@ -140,7 +135,7 @@ class _Writer:
             *(each[batch] for each in (events.name, events.category, self._track, events.stack)),
             (events.kind[batch] == Kind.INSTANT).astype(np.int8),
         )
-        heads = _texts(self._event_head(row) for row in rows[examples])
+        heads = np.fromiter(map(self._event_head, rows[examples]), object)
         # Most of a large trace is the same few ops again and again. Those go together, out of order.
         members = self._arguments.members(rows)
         alike = group(groups, *(member.variant for member in members))[1] if members else groups
@@ -179,11 +174,8 @@ class _Writer:
         """All are instants, or none is."""
         events = self._trace.events
         start = Number(events.start[rows] - self.base_ns, in_thousandths=True)
-        return (
-            [start]
-            if events.kind[rows[0]] == Kind.INSTANT
-            else [start, b',"dur":', Number(events.durations(rows), True)]
-        )
+        is_instant = events.kind[rows[0]] == Kind.INSTANT
+        return [start] if is_instant else [start, b',"dur":', Number(events.durations(rows), True)]
 
     def _flows(self) -> Iterator[_Bytes]:
         events, flows = self._trace.events, self._trace.flows
@@ -223,7 +215,3 @@ def _argument_fields(members: Sequence[Member], together: Ints) -> list[bytes | 
             number = b'"%b":' % member.key, Number(member.values[together])
             fields += number if member.key else member.texts(together[:1])
     return [*fields, b"}"] if fields else []
-
-
-def _texts(values: Iterator[bytes] | Sequence[bytes]) -> _Texts:
-    return np.fromiter(values, object)

@@ -39,16 +39,14 @@ def same_shaped(count: int, parts: Sequence[bytes | Number]) -> NDArray[np.uint8
 
 def interleaved(count: int, parts: Sequence[bytes | Number | list[bytes]]) -> bytes:
     """Rows of any shape, at several times the cost."""
-    pieces = [part if isinstance(part, bytes) else b"" for part in parts] * count
+    cells = [part if isinstance(part, bytes) else b"" for part in parts] * count
     for position, part in enumerate(parts):
         if isinstance(part, Number):
             values = part.values / 1000 if part.in_thousandths else part.values
-            pieces[position :: len(parts)] = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[
-                1:-1
-            ].split(b",")
-        elif isinstance(part, list):
-            pieces[position :: len(parts)] = part
-    return b"".join(pieces)
+            part = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+        if isinstance(part, list):
+            cells[position :: len(parts)] = part
+    return b"".join(cells)
 
 
 def _digits(number: Number) -> NDArray[Any] | bytes:

@@ -1,4 +1,4 @@
-"""Reads a Chrome trace in blocks, whatever its layout, so that its text is never held whole."""
+"""Reads a Chrome trace in blocks, whatever its layout, so that its text is never in memory whole."""
 
 import gzip
 import itertools
@@ -21,7 +21,7 @@ from pprof_run.readers.chrome.limits import (
     OverLimit,
 )
 from pprof_run.readers.chrome.metadata import not_a_list_of_events, salvaged, up_to_the_events
-from pprof_run.readers.chrome.repair import BOUNDARY, PHASE, Repairer
+from pprof_run.readers.chrome.repair import BOUNDARY, TYPE_KEY, Repairer
 from pprof_run.readers.chrome.workers import BLOCK_BYTES, decoded_blocks
 
 STANDARD_INPUT = Path("-")
@@ -76,7 +76,7 @@ def _read(path: Path, lean: bool, jobs: int) -> Document:
 
 
 def _unread(path: Path, tail: bytes) -> list[str]:
-    count = len(PHASE.findall(tail))
+    count = len(TYPE_KEY.findall(tail))
     return [
         f"Left out {count_of(count, 'event')} after the end of the list in {path.name}. "
         "If it is several traces joined, give them as separate files."
@@ -127,20 +127,20 @@ def _chunks(path: Path, notices: list[str]) -> Iterator[bytes]:
         raw.raw.name = 0  # type: ignore[attr-defined]
         # xopen's faster gzip loses the last block of a file that is cut short.
         with gzip.open(raw) if raw.peek().startswith(_GZIP) else xopen(raw, "rb", threads=0) as file:
-            pieces, size = list[bytes](), 0
+            parts, size = list[bytes](), 0
             try:
-                while piece := file.read1(BLOCK_BYTES):  # type: ignore[union-attr]
-                    pieces.append(piece)
-                    if (size := size + len(piece)) >= BLOCK_BYTES // 2:
-                        yield b"".join(pieces)
-                        pieces, size = [], 0
+                while part := file.read1(BLOCK_BYTES):  # type: ignore[union-attr]
+                    parts.append(part)
+                    if (size := size + len(part)) >= BLOCK_BYTES // 2:
+                        yield b"".join(parts)
+                        parts, size = [], 0
             except EOFError:
                 pass  # it is then like any file that is cut short
             except gzip.BadGzipFile as error:
                 if not str(error).startswith("Not a gzipped file"):
                     raise
                 notices.append(f"Ignored stray bytes after the end of the compressed data in {path.name}.")
-            yield b"".join(pieces)
+            yield b"".join(parts)
 
 
 def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -150,15 +150,9 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
         text += chunk
         ends = (_last_boundary(text, len(text) - reach) for reach in (_SMALL_BLOCK_BYTES, len(chunk) + 100))
         end = next(filter(None, ends), 0)
-        if (
-            not end and len(text) > MOST_EVENT_BYTES + _LONGEST_CHARACTER
-        ):  # only a parse can tell if it is an event
-            end = (
-                len(text)
-                - _LONGEST_CHARACTER
-                + len(text[-_LONGEST_CHARACTER:].rstrip(_WITHIN_A_CHARACTER))
-                - 1
-            )
+        if not end and len(text) > MOST_EVENT_BYTES + _LONGEST_CHARACTER:  # only a parse can tell its end
+            last = text[-_LONGEST_CHARACTER:].rstrip(_WITHIN_A_CHARACTER)
+            end = len(text) - _LONGEST_CHARACTER + len(last) - 1
         if end:
             yield bytes(memoryview(text)[:end])
             del text[:end]

@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
@@ -68,9 +68,7 @@ class Lifted:
 
     def _numbers(self, members: "_Members", key: str, rows: Ints, stays: bool = False) -> Side[Any]:
         texts = members.take(key, stays)
-        with contextlib.suppress(
-            msgspec.DecodeError, ValueError, OverflowError
-        ):  # unless each has an integer
+        with contextlib.suppress(msgspec.DecodeError, ValueError, OverflowError):  # unless all are integers
             return Side.of(rows, np.fromiter(_INTEGERS.decode(_ENCODER.encode(texts)), np.int64, len(rows)))
         given = np.flatnonzero(np.fromiter(map(len, texts), bool, len(texts)))
         numbers, is_whole = whole_numbers(_VALUES.decode(_ENCODER.encode(list(filter(None, texts)))))
@@ -85,7 +83,7 @@ class Lifted:
             self._set_aside(
                 members, key, columns[key], np.flatnonzero(np.array([key in each for each in refused])[text])
             )
-        is_given = np.array([each != record() for each in records])[text]
+        is_given = np.array(list(map(record().__ne__, records)))[text]
         return Side.of(rows[is_given], text[is_given], records)
 
     def _set_aside(self, members: "_Members", key: str, texts: list[msgspec.Raw], positions: Ints) -> None:
@@ -123,14 +121,7 @@ class _Members:
             return [_ABSENT] * len(self._objects)
         if self._lean:
             return list(map(self._getter(key), self._objects))
-        return list(
-            map(
-                dict.get if stays else dict.pop,
-                self._objects,
-                itertools.repeat(key),
-                itertools.repeat(_ABSENT),
-            )
-        )
+        return list(map(dict.get if stays else dict.pop, self._objects, repeat(key), repeat(_ABSENT)))
 
     def put_back(self, position: int, key: str, text: msgspec.Raw) -> None:
         if not self._lean:
@@ -139,12 +130,12 @@ class _Members:
     def left(self) -> list[bytes]:
         if self._lean:
             return []
+        # One object on each line, unless a raw value spans several.
         lines = (text := _ENCODER.encode_lines(self._objects)).splitlines()
         if len(lines) == len(self._objects) and b", " not in text and b": " not in text:  # compact already
             return lines
-        return list(
-            map(bytes, _RAW_VALUES.decode(msgspec.json.format(_ENCODER.encode(self._objects), indent=-1)))
-        )
+        compact = msgspec.json.format(_ENCODER.encode(self._objects), indent=-1)
+        return list(map(bytes, _RAW_VALUES.decode(compact)))
 
     def _getter(self, key: str) -> Callable[[object], msgspec.Raw]:
         return attrgetter(f"field_{self._keys.index(key)}")
@@ -205,11 +196,12 @@ def _record(record: type[Record], texts: bytes) -> tuple[Record, list[str]]:
     check_nesting([texts])
     values, refused = [], []
     for (key, decoder), text in zip(_decoders(record), texts.split(b"\0"), strict=True):
-        value = None
-        with contextlib.suppress(msgspec.DecodeError):
-            value = decoder.decode(text) if text else None
-        values.append(value)
-        refused += [key] * (value is None and bool(text))
+        try:
+            values.append(decoder.decode(text) if text else None)
+        except msgspec.DecodeError:
+            values.append(None)
+        if text and values[-1] is None:
+            refused.append(key)
     return record(*values), refused
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from collections import Counter
 
 import numpy as np
 
@@ -33,10 +32,8 @@ def with_ranks_apart(trace: Trace, given_pids: dict[int, str]) -> Trace:
     process = of_lane[events.lane]
     ids = np.unique(events.correlation, return_inverse=True)[1]
     collide = len(group(ids[calls], process[calls])[0]) > len(distinct(ids[calls]))
-    if (
-        not collide
-        and max(Counter(each.device for each in processes if each.device is not None).values(), default=0) < 2
-    ):
+    devices = [each.device for each in processes if each.device is not None]
+    if not collide and len(set(devices)) == len(devices):
         return trace
 
     # Tools that merge mark each rank's pids alike, as in "[TP01] 600" and "[TP01] 0".
@@ -47,11 +44,8 @@ def with_ranks_apart(trace: Trace, given_pids: dict[int, str]) -> Trace:
     call = np.where(is_tagged, _nearest(trace, key, calls, work), _nearest(trace, ids, calls, work))
     host = follow(process, call)
 
-    host_of = (
-        look_up(tag[hosts], hosts, tag)
-        if len(distinct(tag[hosts])) == len(hosts)
-        else np.full(len(tag), NONE)
-    )
+    tags_tell = len(distinct(tag[hosts])) == len(hosts)
+    host_of = look_up(tag[hosts], hosts, tag) if tags_tell else np.full(len(tag), NONE)
     host_of[hosts] = hosts
     device, named = process[work][host != NONE], host[host != NONE]
     pairs, pair = group(device, named)

@@ -93,16 +93,9 @@ def _last_launched_on(trace: Trace, syncs: Ints, work: Ints, device: Ints) -> In
         look_up(events.correlation[calls], calls, events.correlation[rows]) for rows in (work, syncs)
     )
     launch, device = launch[launch != NONE], device[launch != NONE]
+    pids, lane, start = np.array([lane.pid for lane in trace.lanes]), events.lane, events.start
     by_thread, by_process = (
-        follow(
-            device,
-            latest_unordered(
-                of_lane[events.lane[launch]],
-                events.start[launch],
-                of_lane[events.lane[call]],
-                events.start[call],
-            ),
-        )
-        for of_lane in (np.arange(len(trace.lanes)), np.array([lane.pid for lane in trace.lanes]))
+        follow(device, latest_unordered(owner[lane[launch]], start[launch], owner[lane[call]], start[call]))
+        for owner in (np.arange(len(pids)), pids)
     )
     return np.where(call == NONE, NONE, np.where(by_thread == NONE, by_process, by_thread))

@@ -252,8 +252,6 @@ def _with_flows(trace: Trace, ends: Entries, base_ns: int, lanes: LaneTable) -> 
     flows = Flows(source[whole], target[whole], category[~is_start][whole] + len(trace.strings))
     trace = dataclasses.replace(trace, strings=trace.strings + categories, flows=flows)
     loose = int(arrow.max()) + 1 - len(np.unique(arrow[~is_start][whole]))
-    return (
-        trace.with_notices(f"Left out {count_of(loose, 'flow arrow')} with a missing end.")
-        if loose
-        else trace
+    return trace.with_notices(
+        *[f"Left out {count_of(loose, 'flow arrow')} with a missing end."] * bool(loose)
     )

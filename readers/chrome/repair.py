@@ -17,8 +17,8 @@ from pprof_run.readers.chrome.limits import TOO_DEEP, OverLimit, check_nesting
 BOUNDARY = re.compile(
     rb'\}\s*,\s*(?=\{\s*(?:"(?:name|id|bp|s)"|(?:"\w+"\s*:[^,{\[]{1,80},\s*){0,8}?"(?:ph|cat|pid|tid|ts|dur|args)")\s*:)'
 )
-PHASE = re.compile(rb'"ph"\s*:')  # one in each event
-_BOUNDARY, _PHASE = (re.compile(each.pattern.decode()) for each in (BOUNDARY, PHASE))
+TYPE_KEY = re.compile(rb'"ph"\s*:')  # one in each event
+_BOUNDARY, _TYPE_KEY = (re.compile(each.pattern.decode()) for each in (BOUNDARY, TYPE_KEY))
 _SEPARATORS = re.compile(r"[\s,]*")
 # Where torch writes a name or a path with no escaping.
 _RAW_NAME = re.compile(
@@ -97,7 +97,7 @@ class Repairer:
                 if not event and not following and not _has_two_events(text, at):
                     break
                 if not event:
-                    self._counts["lost"] += max(len(_PHASE.findall(text, at, end)) - 1, 0)
+                    self._counts["lost"] += max(len(_TYPE_KEY.findall(text, at, end)) - 1, 0)
                 text, at = rest + text[end:], 0
             if valid := self._normalised(event):
                 events.append(valid)
@@ -188,8 +188,8 @@ def _with_torchs_name_escaped(text: str, at: int) -> str | None:
 
 
 def _has_two_events(text: str, at: int) -> bool:
-    first = _PHASE.search(text, at)
-    return bool(first and _PHASE.search(text, first.end()))
+    first = _TYPE_KEY.search(text, at)
+    return bool(first and _TYPE_KEY.search(text, first.end()))
 
 
 def _skip_separators(text: str, at: int) -> int:

@@ -1,14 +1,12 @@
 """Pageable or blocking copies block the host."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.scene import Scene
+from pprof_run.analysis.findings.scene import Findings, Scene
 from pprof_run.model.columns import NONE, Ints, is_in
 from pprof_run.model.kinds import MAYBE_PAGEABLE_COPY, PAGEABLE_COPY
-from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import duration_text, size_text
 
 _LEAST_BLOCKED_SHARE, _LEAST_SHARE = 0.05, 0.02
@@ -24,7 +22,7 @@ def _copies_in(scene: Scene) -> Ints:
     is_large = scene.trace.sides.copied_bytes.at(rows) > _LARGEST_VALUE_BYTES
     is_transfer = scene.trace.is_named(_TO_DEVICE, rows) | (scene.trace.is_named(_TO_HOST, rows) & is_large)
     return np.flatnonzero(
-        (copies.blocking | copies.holds_host) & is_transfer & is_in(copies.items, scene.items)
+        (copies.blocking | copies.blocks_host) & is_transfer & is_in(copies.items, scene.items)
     )
 
 
@@ -34,7 +32,7 @@ def calls_in(scene: Scene) -> Ints:
     return np.setdiff1d(np.append(copies.call[chosen], copies.sync[chosen]), [NONE])
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     if not scene.has_steps or not len(scene.items):  # with no steps, it is mostly the model's upload
         return
     timeline, chosen, calls = scene.timeline, _copies_in(scene), calls_in(scene)

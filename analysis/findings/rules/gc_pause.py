@@ -1,11 +1,8 @@
 """Garbage collection stalls steps."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from pprof_run.analysis.findings.scene import MILLISECOND, Scene
-from pprof_run.model.results.rows import Finding
+from pprof_run.analysis.findings.scene import MILLISECOND, Findings, Scene
 from pprof_run.model.text import count_of, duration_text
 
 _LEAST_SHARE = 0.05
@@ -14,7 +11,7 @@ _LEAST_STALLS = 2  # one is left over from the imports in most programs
 _LEAST_WITH_NO_STEPS = 5
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     rows = scene.waits.collections
     rows = rows[scene.contain(scene.events.start[rows])]
     lengths = scene.events.durations(rows)

@@ -1,15 +1,13 @@
 """A repeated sync leaves the device idle."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
 from pprof_run.analysis.findings.rules import blocking_copy
-from pprof_run.analysis.findings.scene import Scene
+from pprof_run.analysis.findings.scene import Findings, Scene
 from pprof_run.analysis.timeline.sources import source_lines
 from pprof_run.model.columns import NONE, group, intern, sum_by
-from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import duration_text
 
 _LEAST_SHARE_OF_ALL, _LEAST_SHARE_OF_ONE = 0.05, 0.02
@@ -30,7 +28,7 @@ _ADVICE = {
 }
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     if not len(scene.items):
         return
     timeline, events, blocking = scene.timeline, scene.events, scene.timeline.blocking

@@ -1,11 +1,8 @@
 """Steps wait for the DataLoader."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from pprof_run.analysis.findings.scene import MILLISECOND, Scene
-from pprof_run.model.results.rows import Finding
+from pprof_run.analysis.findings.scene import MILLISECOND, Findings, Scene
 
 _LEAST_SHARE, _LEAST_SHARE_WITH_WORKERS = 0.2, 0.3  # taking a batch over from a worker is never free
 _LEAST_BATCHES = 3
@@ -27,7 +24,7 @@ def _has_workers(scene: Scene) -> bool:
     return "MultiProcessing" in scene.name(scene.waits.loading[-1])
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     if not (cost_ns := waiting_ns(scene)):
         return
     loading = scene.waits.loading

@@ -1,12 +1,9 @@
 """The device starves behind many tiny kernels."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from pprof_run.analysis.findings.scene import MILLISECOND, Scene
+from pprof_run.analysis.findings.scene import MILLISECOND, Findings, Scene
 from pprof_run.model.columns import NONE, distinct, is_in
-from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import duration_text
 
 _LEAST_SHARE = 0.25
@@ -15,7 +12,7 @@ _TINY_KERNEL_NS = 50_000
 _LONGEST_GAP_NS = MILLISECOND  # in a longer one, the host is doing something other than launching
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     if not len(scene.items):
         return
     work = scene.timeline.work

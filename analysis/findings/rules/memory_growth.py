@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.scene import Place, Scene
+from pprof_run.analysis.findings.scene import Findings, Place, Scene
 from pprof_run.model.columns import NONE, Ints, sum_by
 from pprof_run.model.kinds import Kind
-from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import size_text
 
 _LEAST_POINTS = 5
@@ -19,7 +18,7 @@ _ADVICE = (
 )
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     if not scene.has_steps:
         return
     for what, index, sizes, place in [*_from_allocations(scene), *_from_samples(scene)][:1]:

@@ -1,13 +1,11 @@
 """Large fp32 or misaligned matmuls run on a device that has tensor cores."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.scene import Scene
+from pprof_run.analysis.findings.scene import Findings, Scene
 from pprof_run.model.columns import sum_by
-from pprof_run.model.results.rows import Finding
 
 _LEAST_SHARE = 0.1
 _LARGE_NS = 50_000
@@ -31,7 +29,7 @@ _FAULTS = {
 }
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     if not len(scene.items):
         return
     work = scene.timeline.work

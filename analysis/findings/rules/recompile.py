@@ -1,22 +1,19 @@
 """torch.compile compiles again after warm-up."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from pprof_run.analysis.findings.scene import Scene
+from pprof_run.analysis.findings.scene import Findings, Scene
 from pprof_run.analysis.tables.host.compilation import COMPILATION
 from pprof_run.analysis.timeline.compilation import FRAME
 from pprof_run.analysis.timeline.steps import Phase
 from pprof_run.model.kinds import HOST_RANGES
-from pprof_run.model.results.rows import Finding
 from pprof_run.model.text import count_of, duration_text, steps_text, stretches
 
 _WARM_UP_STEPS = 2  # the second compiles for dynamic shapes if the input has changed
 _LEAST_WITH_NO_STEPS = 2
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     steps, compiled = scene.all_steps, scene.facts[COMPILATION]
     # A trace from elsewhere begins wherever its author thought the warm-up over.
     first = _WARM_UP_STEPS if scene.trace.run.collector else 0

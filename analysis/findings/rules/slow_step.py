@@ -1,14 +1,11 @@
 """Some steps are far slower than the median."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from pprof_run.analysis.findings.rules import input_bound, untraced_time
-from pprof_run.analysis.findings.scene import MILLISECOND, Place, Scene
+from pprof_run.analysis.findings.scene import MILLISECOND, Findings, Place, Scene
 from pprof_run.analysis.timeline.steps import PROFILER_STEP, Phase
 from pprof_run.model.columns import NONE, Ints, Mask, sum_by
-from pprof_run.model.results.rows import Finding
 from pprof_run.model.spans import Spans
 from pprof_run.model.text import count_of, duration_text, steps_text, stretches
 
@@ -20,7 +17,7 @@ _CONDITIONS = ((1, 500, 0), (1, 100, 0.05), (1, 50, 0.3), (2, 25, 0.25), (3, 15,
 _MOST_NAMED = 3
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     steps = scene.all_steps.take(scene.all_steps.phase == Phase.STEADY)
     if len(steps) < _LEAST_STEPS:
         return

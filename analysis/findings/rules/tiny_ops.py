@@ -1,14 +1,11 @@
 """A Python loop of tiny ops dominates the step."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from pprof_run.analysis.findings.scene import MILLISECOND, Scene
+from pprof_run.analysis.findings.scene import MILLISECOND, Findings, Scene
 from pprof_run.analysis.timeline.steps import BACKWARD, OPTIMIZER_STEP
 from pprof_run.model.columns import NONE, Ints, group, sum_by
 from pprof_run.model.kinds import Kind
-from pprof_run.model.results.rows import Finding
 from pprof_run.model.spans import Spans
 from pprof_run.model.text import duration_text, listed
 
@@ -19,7 +16,7 @@ _LEAST_REPEATS, _MOST_NAMES, _LEAST_LOOPED = 40, 8, 0.9
 _SURE_REPEATS = 200  # on average, whatever the number of names
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     events = scene.events
     rows, loop = _looped_ops(scene)
     if not len(rows):

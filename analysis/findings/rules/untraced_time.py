@@ -2,15 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.scene import MILLISECOND, Scene
+from pprof_run.analysis.findings.scene import MILLISECOND, Findings, Scene
 from pprof_run.analysis.timeline.steps import BACKWARD
 from pprof_run.model.columns import NONE, Ints, follow, group, sum_by
 from pprof_run.model.kinds import Kind
-from pprof_run.model.results.rows import Finding
 from pprof_run.model.spans import Spans
 
 _LEAST_SHARE = 0.2
@@ -48,7 +46,7 @@ def between(scene: Scene, before: Ints, after: Ints) -> str:
     return f"between {side(before, 'the start')} and {side(after, 'the end')}"
 
 
-def find(scene: Scene) -> Iterator[Finding]:
+def find(scene: Scene) -> Findings:
     if not len(scene.roots) or not {"all", "top"} & set(scene.trace.run.scopes or ["all"]):
         return
     gaps = gaps_in(scene)

@@ -119,5 +119,5 @@ CRITICAL_PATH = Table(
     None,
     _SECTION._replace(shorten="mostly kernels", rows=lambda path: path.rows),
     needs="devices",
-    notices=lambda _, facts: path_notices(facts.timeline, facts.critical_path) if facts.critical_path else [],
+    notices=lambda _, facts: path_notices(facts),
 )

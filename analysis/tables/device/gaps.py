@@ -1,9 +1,11 @@
 """What the join between host and device could not account for, and the profiler's own time."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pprof_run.analysis.tables.table import Facts, Table
-from pprof_run.analysis.timeline.critical_path import Leg, Path
+from pprof_run.analysis.timeline.critical_path import Leg
 from pprof_run.analysis.timeline.stream_waits import recorded_work
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.calls import Call, call_of
@@ -13,53 +15,41 @@ from pprof_run.model.nesting import parents, roots
 from pprof_run.model.text import count_of, duration_text
 
 
-def join_notices(timeline: Timeline) -> list[str]:
-    notices = []
+def join_notices(timeline: Timeline) -> Iterator[str]:
     if timeline.trace.run.ops_collected and (orphans := int(np.count_nonzero(~timeline.work.launched))):
-        notices.append(
-            f"No op is charged for {count_of(orphans, 'device event')} with no launch in the trace."
-        )
+        yield f"No op is charged for {count_of(orphans, 'device event')} with no launch in the trace."
     if lost := len(_launches_without_work(timeline)):
-        notices.append(
+        yield (
             f"{count_of(lost, 'launch has', 'launches have')} no device record, so device time is too low. "
             "The recording may have ended before that work ran, or the driver dropped its record."
         )
-    source = timeline.stream_waits.source
+    source, overhead = timeline.stream_waits.source, timeline.overhead
     if unresolved := int(np.count_nonzero(~source.known & ~source.is_later)):
-        notices.append(
-            f"{count_of(unresolved, 'stream wait is', 'stream waits are')} unresolved: "
-            "the trace lacks the event's record."
-        )
+        subject = count_of(unresolved, "stream wait is", "stream waits are")
+        yield f"{subject} unresolved: the trace lacks the event's record."
     waits = recorded_work(timeline.trace, timeline.work, timeline.events.rows_of(Kind.SYNC_EVENT))
     if later := int(np.count_nonzero(waits.is_later)):
-        notices.append(
+        yield (
             f"{count_of(later, 'wait for an event is', 'waits for an event are')} unresolved: "
             "the trace names a record that was made after the wait, "
             "as torch 2.11 and 2.12 do for an event that is recorded again."
         )
-    overhead = timeline.overhead
     if spent := int((overhead.end - overhead.start)[overhead.call != NONE].sum()):
-        notices.append(
-            f"The profiler spent {duration_text(spent)} inside ops, which they are not charged for."
-        )
-    return notices
+        yield f"The profiler spent {duration_text(spent)} inside ops, which they are not charged for."
 
 
-def path_notices(timeline: Timeline, path: Path) -> list[str]:
-    notices = []
-    if inferred := int(np.count_nonzero(path.leg == Leg.INFERRED_WAIT)):
-        notices.append(
-            f"The critical path changes stream {count_of(inferred, 'time')} on timing alone, "
-            "as the trace has no sync events."
-        )
+def path_notices(facts: Facts) -> Iterator[str]:
+    timeline, path = facts.timeline, facts.critical_path
+    if path and (inferred := int(np.count_nonzero(path.leg == Leg.INFERRED_WAIT))):
+        times = count_of(inferred, "time")
+        yield f"The critical path changes stream {times} on timing alone, as the trace has no sync events."
     launches = timeline.work.call[timeline.work.launched]
     launches = launches[timeline.trace.pids(launches) == timeline.leading_pid]
     if (threads := len(distinct(timeline.works_for[timeline.events.lane[launches]]))) > 1:
-        notices.append(
+        yield (
             f"{threads} threads launch work, and the trace does not show them waiting for each other. "
             "The critical path counts such a wait as time between ops."
         )
-    return notices
 
 
 def _launches_without_work(timeline: Timeline) -> Ints:
@@ -69,12 +59,8 @@ def _launches_without_work(timeline: Timeline) -> Ints:
     # A runtime call may enclose the driver call that it makes, and the work names only one of the two.
     outermost = roots(parents(events.lane[calls], events.end[calls]))
     has_work = is_in(events.correlation[calls], timeline.work.correlation[timeline.work.correlation != NONE])
-    silent = np.flatnonzero(
-        (call == Call.LAUNCH)
-        & ~is_in(outermost, outermost[has_work & (events.durations(calls) > 0)])
-        & ~has_work
-    )
-    launches = calls[silent]
+    has_work |= is_in(outermost, outermost[has_work & (events.durations(calls) > 0)])
+    launches = calls.compress((call == Call.LAUNCH) & ~has_work)
     # While a graph is being captured, a launch only adds a node to it.
     is_switch = np.isin(call, (Call.BEGIN_CAPTURE, Call.END_CAPTURE))
     switches = calls[is_switch]

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pprof_run.analysis.tables.device.kernels import DEVICE_WORK
+from pprof_run.analysis.tables.sums import Groups
 from pprof_run.analysis.tables.table import Facts
 from pprof_run.analysis.timeline.attribution import Attribution
 from pprof_run.analysis.timeline.steps import PROFILER_STEP
 from pprof_run.analysis.timeline.timeline import Timeline
-from pprof_run.model.columns import NONE, Ints, follow, group, intern, runs, stable_order, sum_by
+from pprof_run.model.columns import NONE, Ints, follow, group, intern, runs, stable_order
 from pprof_run.model.frames import shown_frames
 
 
@@ -41,21 +42,14 @@ def call_paths(facts: Facts) -> list[CallPath]:
         above = np.where(tree.parent[nodes] == NONE, NONE, path[tree.parent[nodes]])
         examples, groups = group(above, chain[nodes], name[nodes])
         path[nodes] = groups + len(paths)
-        paths += [
-            (
-                *(paths[outer] if outer != NONE else ()),
-                *(chains[frames] if frames != NONE else ()),
-                names[own],
-            )
-            for outer, frames, own in zip(
-                above[examples], chain[nodes[examples]], name[nodes[examples]], strict=True
-            )
-        ]
+        for outer, frames, own in zip(
+            above[examples], chain[nodes[examples]], name[nodes[examples]], strict=True
+        ):
+            start = () if outer == NONE else paths[outer]
+            paths.append((*start, *(() if frames == NONE else chains[frames]), names[own]))
     distinct, same = intern(paths)
-    path = follow(same, path)
-    sums = (
-        sum_by(path, each, len(distinct)).tolist()
-        for each in (np.ones_like(path), timeline.self_ns, timeline.device_self_ns)
+    sums = map(
+        Groups(follow(same, path)).sums, (np.ones_like(path), timeline.self_ns, timeline.device_self_ns)
     )
     return sorted(map(CallPath, distinct, *sums))
 

@@ -1,8 +1,8 @@
 """Calls and times of ops and scopes, by name and by thread."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from itertools import compress
+from dataclasses import dataclass, fields, replace
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -64,10 +64,8 @@ def range_rows(facts: Facts, counted: Mask) -> tuple[list[RangeRow], list[ScopeR
         return sums(values()) if trace.run.devices_collected else [None] * len(examples)
 
     def of_forward_ops(values: Ints) -> Ints:
-        nodes = np.flatnonzero(attribution.forward != NONE)
-        charged = sum_by(
-            attribution.roots[attribution.forward[nodes]], values[attribution.roots[nodes]], len(values)
-        )
+        nodes, roots = np.flatnonzero(attribution.forward != NONE), attribution.roots
+        charged = sum_by(roots[attribution.forward[nodes]], values[roots[nodes]], len(values))
         return tree.with_descendants(charged) * counts_time
 
     duration = timeline.durations_without(~counted)
@@ -91,23 +89,19 @@ def range_rows(facts: Facts, counted: Mask) -> tuple[list[RangeRow], list[ScopeR
 
 def thread_rows(facts: Facts) -> list[ThreadRow]:
     timeline, tree, processes = facts.timeline, facts.timeline.tree, facts.trace.process_of_lanes()
-    groups, has_device = Groups(tree.intervals.lane), facts.trace.run.devices_collected
-    columns = ~timeline.ends_later[tree.rows], timeline.self_ns, timeline.device_self_ns if has_device else 0
-    return [
-        ThreadRow(
-            lane.name, processes[at].real_pid, lane.tid, calls, self_ns, device_ns if has_device else None
-        )
-        for at, calls, self_ns, device_ns in zip(
-            tree.intervals.lane[groups.examples], *map(groups.sums, columns), strict=True
-        )
-        if calls or self_ns
-        for lane in [facts.trace.lanes[at]]
-    ]
+    groups, rows = Groups(tree.intervals.lane), []
+    calls, self_ns = groups.sums(~timeline.ends_later[tree.rows]), groups.sums(timeline.self_ns)
+    device_ns = groups.sums(timeline.device_self_ns) if facts.trace.run.devices_collected else repeat(None)
+    for example, figures in enumerate(zip(calls, self_ns, device_ns, strict=False)):
+        at = tree.intervals.lane[groups.examples[example]]
+        lane = facts.trace.lanes[at]
+        rows.append(ThreadRow(lane.name, processes[at].real_pid, lane.tid, *figures))
+    return [row for row in rows if row.calls or row.self_ns]
 
 
 def backend_rows(facts: Facts) -> list[KernelRow] | None:
-    ops = facts[OPS]
-    return ops and BY_NAME([[KernelRow(row.backend, row.calls, row.self_ns) for row in ops if row.backend]])  # type: ignore[return-value]
+    rows = [KernelRow(row.backend, row.calls, row.self_ns) for row in facts[OPS] or () if row.backend]
+    return None if facts[OPS] is None else BY_NAME([rows])
 
 
 def _autograd_times(timeline: Timeline) -> Ints:
@@ -121,13 +115,21 @@ def _autograd_times(timeline: Timeline) -> Ints:
     for main in np.unique(served[served != NONE]):
         running = np.append(0, np.cumsum((work.end - work.start)[items] * (served == main)))
         scopes = np.flatnonzero((lane == main) & ~timeline.tree.is_op)
-        times[scopes] = (
-            running[launched_at.searchsorted(end[scopes])] - running[launched_at.searchsorted(start[scopes])]
-        )
+        first, last = launched_at.searchsorted([start[scopes], end[scopes]])
+        times[scopes] = running[last] - running[first]
     return times
 
 
-_OF_OPS, _OF_SCOPES = (Sum(("name", "backend"), largest(amount)) for amount in ("self_ns", "total_ns"))
+def _outside_compilation(table: Table[list[Any]], half: int) -> Table[list[Any]]:
+    def make(facts: Facts) -> Any:
+        """None too where nothing compiled."""
+        return (facts[_OUTSIDE] or (None, None))[half]
+
+    return replace(
+        table, name=f"{table.name}_outside_compilation", make=make, section=None, otherwise=table, json=None
+    )
+
+
 _SELF: Columns = {"self": "self_ns", "dev self": "device_self_ns"}
 _SCOPE_COLUMNS: Columns = {
     **TIMES,
@@ -138,31 +140,27 @@ _SCOPE_COLUMNS: Columns = {
 }
 # Ops and scopes are worked out together.
 _ALL = Table("ops", lambda facts: range_rows(facts, np.ones(len(facts.timeline.tree.rows), bool)), None)
-_OUTSIDE = Table(
-    "ops", lambda facts: facts[COMPILATION] and range_rows(facts, ~facts.timeline.compiling), None
+_OUTSIDE = replace(
+    _ALL, make=lambda facts: range_rows(facts, ~facts.timeline.compiling) if facts[COMPILATION] else None
 )
-
-
-def _half(name: str, both: Table[Any], of_scopes: bool, **more: Any) -> Table[list[Any]]:
-    def make(facts: Facts) -> Any:
-        return (facts[both] or (None, None))[of_scopes]
-
-    merge, stored = (_OF_SCOPES, list[ScopeRow]) if of_scopes else (_OF_OPS, list[RangeRow])
-    return Table(name, make, merge, needs="ops", stored=stored, **more)
-
-
-OPS: Table[list[RangeRow]] = _half(
+OPS: Table[list[RangeRow]] = Table(
     "ops",
-    _ALL,
-    False,
-    section=Section("op", "Ops", RangeRow, TIMES | _SELF, shorten="op", share_of="self_ns"),
+    lambda facts: both[0] if (both := facts[_ALL]) else None,
+    Sum(("name", "backend"), largest("self_ns")),
+    Section("op", "Ops", RangeRow, TIMES | _SELF, shorten="op", share_of="self_ns"),
+    needs="ops",
+    stored=list[RangeRow],
 )
-SCOPES: Table[list[ScopeRow]] = _half(
-    "scopes", _ALL, True, section=Section("scope", "Scopes", ScopeRow, _SCOPE_COLUMNS)
+SCOPES: Table[list[ScopeRow]] = Table(
+    "scopes",
+    lambda facts: both[1] if (both := facts[_ALL]) else None,
+    Sum(("name", "backend"), largest("total_ns")),
+    Section("scope", "Scopes", ScopeRow, _SCOPE_COLUMNS),
+    needs="ops",
+    stored=list[ScopeRow],
 )
-# These two are None too where nothing compiled.
-OPS_OUTSIDE_COMPILATION = _half("ops_outside_compilation", _OUTSIDE, False, otherwise=OPS, json=None)
-SCOPES_OUTSIDE_COMPILATION = _half("scopes_outside_compilation", _OUTSIDE, True, otherwise=SCOPES, json=None)
+OPS_OUTSIDE_COMPILATION = _outside_compilation(OPS, 0)
+SCOPES_OUTSIDE_COMPILATION = _outside_compilation(SCOPES, 1)
 THREADS = Table(
     "threads",
     thread_rows,

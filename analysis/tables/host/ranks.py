@@ -17,6 +17,7 @@ from pprof_run.model.spans import Spans
 from pprof_run.model.text import count_of, duration_text, listed
 
 _LEAST_SHARE, _LEAST_LEAD_NS = 0.15, 2_000_000  # by which the others must wait longer in a step
+_NEVER = Spans.of_pairs([])
 _COMMUNICATING = re.compile(r"c10d::|_c10d_functional::|record_param_comms")
 
 
@@ -41,10 +42,11 @@ def rank_rows(facts: Facts) -> list[RankRow]:
     by_pid = {process.pid: process for process in timeline.trace.processes}
     whole = {(row.pid, row.rank): row for row in facts[WAITS] or ()}
     has_scopes = run.ops_collected and run.scopes_collected
-    sees_collectives = has_scopes or run.devices_collected
+    sees_waits = has_scopes or run.devices_collected
     for pid, waits in facts.waits.items():
         process, steps = by_pid[pid], timeline.all_steps_by_pid.get(pid, NO_STEPS)
         kept, total = timeline.steps_by_pid.get(pid, NO_STEPS), whole.get((process.real_pid, process.rank))
+        in_collectives = waits.in_collectives
         rows.append(
             RankRow(
                 rank=process.rank,
@@ -52,19 +54,15 @@ def rank_rows(facts: Facts) -> list[RankRow]:
                 steps=len(steps),
                 median_ns=steps.median_ns,
                 collectives=total.collectives if total and has_scopes else None,
-                collective_ns=total.collective_ns if total and sees_collectives else None,
-                collective_per_step_ns=_per_step(waits.in_collectives, kept) if sees_collectives else None,
-                exposed_per_step_ns=_exposed_ns(timeline, pid, waits.in_collectives, kept)
-                if sees_collectives
-                else None,
+                collective_ns=total.collective_ns if total and sees_waits else None,
+                collective_per_step_ns=_per_step(in_collectives, kept) if sees_waits else None,
+                exposed_per_step_ns=_exposed_ns(timeline, pid, in_collectives, kept) if sees_waits else None,
                 data_ns=total.data_ns if total and has_scopes else None,
                 data_per_step_ns=_per_step(timeline.spans(waits.loading), kept) if has_scopes else None,
             )
         )
-    best = {
-        row.rank: row
-        for row in sorted(rows, key=lambda row: (row.steps, row.collectives or 0, row.data_ns or 0, -row.pid))
-    }
+    rows.sort(key=lambda row: (row.steps, row.collectives or 0, row.data_ns or 0, -row.pid))
+    best = {row.rank: row for row in rows}
     if len(best) > 1 and None in best and not best[None].steps:
         del best[None]  # the launcher
     return with_straggler([list(best.values())])
@@ -85,9 +83,7 @@ def with_straggler(tables: Sequence[list[RankRow]]) -> list[RankRow]:
 
 def lead_ns(rows: Sequence[RankRow], last: RankRow) -> int:
     """How much longer the other ranks wait in a step."""
-    others = [
-        row.collective_per_step_ns for row in rows if row.rank != last.rank and row.collective_per_step_ns
-    ]
+    others = list(filter(None, (row.collective_per_step_ns for row in rows if row.rank != last.rank)))
     return int(np.median(others)) - (last.collective_per_step_ns or 0)
 
 
@@ -119,12 +115,10 @@ def _exposed_ns(timeline: Timeline, pid: int, collectives: Spans, steps: Steps) 
     return _per_step(collectives, steps, less=timeline.spans(rows))
 
 
-def _per_step(spans: Spans, steps: Steps, less: Spans | None = None) -> int | None:
+def _per_step(spans: Spans, steps: Steps, less: Spans = _NEVER) -> int | None:
     """The median or, for a wait that most steps do not have, the mean."""
     start, end = steps.start[steps.steady], steps.end[steps.steady]
-    each = (
-        spans.union(less).within(start, end) - less.within(start, end) if less else spans.within(start, end)
-    )
+    each = spans.union(less).within(start, end) - less.within(start, end)
     return int(np.median(each) or each.mean()) if len(each) else None
 
 

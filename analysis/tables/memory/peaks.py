@@ -1,7 +1,7 @@
 """Each device's memory: its peak, what was alive then, its course over time, and allocations that failed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 
@@ -130,15 +130,11 @@ def memory_course(allocations: Allocations, device: int, points: int) -> dict[st
     return {"time_ns": allocations.time[chosen].tolist(), **_split(allocations, events, chosen)}
 
 
-def _notices(_: object, facts: Facts) -> list[str]:
+def _notices(_: object, facts: Facts) -> Iterator[str]:
     size, ended_by = facts.allocations.size, facts.allocations.ended_by
-    unseen = int(np.count_nonzero((size > 0) & (follow(size, ended_by) > 0)))
-    if not unseen or facts.trace.run.is_trimmed:
-        return []
-    return [
-        f"{count_of(unseen, 'free was', 'frees were')} not seen, "
-        "so those tensors count until their address was used again."
-    ]
+    if not facts.trace.run.is_trimmed and (count := int(np.sum((size > 0) & (follow(size, ended_by) > 0)))):
+        frees = count_of(count, "free was", "frees were")
+        yield f"{frees} not seen, so those tensors count until their address was used again."
 
 
 def _split(allocations: Allocations, events: Ints, after: Ints) -> dict[str, list[int]]:
