@@ -16,8 +16,8 @@ from pprof_run.analysis.tables.host.ranks import RANKS
 from pprof_run.analysis.tables.host.shapes import SHAPES
 from pprof_run.analysis.tables.host.steps import STEPS
 from pprof_run.analysis.tables.host.waits import GARBAGE_COLLECTION
-from pprof_run.analysis.timeline.steps import Steps
 from pprof_run.model.results.rows import Finding
+from pprof_run.model.steps import Steps
 from pprof_run.model.text import duration_text
 
 OUTSIDE_OPS = "(outside ops: Python, I/O, sleep)"

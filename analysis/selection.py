@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pprof_run.analysis.timeline.steps import PROFILER_STEP, Steps
+from pprof_run.analysis.timeline.steps import PROFILER_STEP
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.analysis.timeline.work import calls_behind
 from pprof_run.model.columns import NONE, Ints
 from pprof_run.model.errors import WrongCall
 from pprof_run.model.kinds import ON_DEVICE, Kind
 from pprof_run.model.spans import Spans
+from pprof_run.model.steps import Steps
 from pprof_run.model.system import Gauges, System
 from pprof_run.model.text import count_of, steps_text, stretches
 from pprof_run.model.trace import Trace
@@ -58,12 +59,10 @@ def only_steps(whole: Timeline, chosen: slice) -> Timeline:
 
     lacking = ", as the timeline lacks the others" * (len(steps) < len(whole.all_steps.only(chosen)))
     notice = f"Counting only {steps_text(stretches(steps.index.tolist()))}{lacking}."
-    start_ns, end_ns, counted = int(steps.start[0]), int(steps.end[-1]), whole.counted_steps
+    start_ns, end_ns = int(steps.start[0]), int(steps.end[-1])
     narrowed = replace(
         trace.take(np.flatnonzero(keep)),
-        steps=[
-            counted[pid].take(np.isin(counted[pid].index, own.index)) for pid, own in by_pid.items() if own
-        ],
+        steps=list(filter(None, by_pid.values())),
         totals=None,
         findings=None,
         systems=[_system_within(each, whole.extent[0], start_ns, end_ns) for each in trace.systems],

@@ -11,7 +11,7 @@ from pprof_run.folding.retention import Keeper, Segments
 from pprof_run.model.merge import merge
 from pprof_run.model.run import Run
 from pprof_run.model.spans import FOREVER, Spans
-from pprof_run.model.steps import CountedSteps, Flag
+from pprof_run.model.steps import Flag, Steps
 from pprof_run.model.trace import Events, Trace
 from pprof_run.readers.spool import files
 from pprof_run.readers.spool.process import ProcessReader
@@ -65,12 +65,12 @@ def assemble(
     return dataclasses.replace(trace, run=run, totals=add_totals([totals]))
 
 
-def _with_stalls(steps: CountedSteps, stalls: Spans) -> CountedSteps:
+def _with_stalls(steps: Steps, stalls: Spans) -> Steps:
     stalled_ns = stalls.within(steps.start, steps.end)
     return steps.marked(Flag.STALLED, stalled_ns > _LEAST_STALL_SHARE * (steps.end - steps.start))
 
 
-def _one_process(keeper: Keeper, folder: str, end: ProcessEnd, steps: CountedSteps) -> Trace:
+def _one_process(keeper: Keeper, folder: str, end: ProcessEnd, steps: Steps) -> Trace:
     pieces = [each.trace for each in keeper.held if each.folder == folder]
     keeper.held = [each for each in keeper.held if each.folder != folder]
     trace = merge(pieces or [Trace(Events.of(0), [], [], [end.process])], same_processes=True)

@@ -86,7 +86,9 @@ def read_traces(paths: Sequence[Path], lean: bool = False, jobs: int = 1) -> Tra
 def _with_whole_run(trace: Trace) -> Trace:
     """Each file's steps and totals are found alone, as ours already are."""
     timeline = Timeline(trace)
-    return dataclasses.replace(trace, steps=list(timeline.counted_steps.values()), totals=totals_of(timeline))
+    return dataclasses.replace(
+        trace, steps=list(timeline.all_steps_by_pid.values()), totals=totals_of(timeline)
+    )
 
 
 def _as_rank(trace: Trace, rank: int) -> Trace:

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pprof_run.analysis.timeline.steps import phased
 from pprof_run.analysis.timeline.work import calls_behind
 from pprof_run.model.columns import NONE, Ints, Mask
 from pprof_run.model.kinds import ON_DEVICE
 from pprof_run.model.spans import FOREVER, Spans
-from pprof_run.model.steps import CountedSteps, Flag
+from pprof_run.model.steps import Flag, Steps
 from pprof_run.model.trace import Trace
 
 _SLACK = 0.25  # of the budget, so that pruning is rare
@@ -40,7 +39,7 @@ class Held:
 class Segments:
     """The run, cut at the ends of the leading steps. The last segment is what follows them all."""
 
-    def __init__(self, steps: Mapping[str, CountedSteps]) -> None:
+    def __init__(self, steps: Mapping[str, Steps]) -> None:
         self._steps = {folder: own for folder, own in steps.items() if len(own)}
         taken, ends = Spans.of_pairs([]), [np.empty(0, np.int64)]
         for own in sorted(self._steps.values(), key=len, reverse=True):
@@ -69,7 +68,7 @@ class Segments:
         for folder, own in self._steps.items():
             segments = self.of_steps[folder]
             count += np.bincount(segments, minlength=len(self))
-            lengths = (own.end - own.start) * phased(own).steady
+            lengths = own.durations * own.phased().steady
             lengths[lengths.argmax()] += FOREVER  # any process's slowest may be the one that is named
             np.maximum.at(slowness, segments, lengths)
             is_traced[segments[own.having(Flag.NOT_TRACED)]] = False
@@ -127,7 +126,7 @@ class Keeper:
         self.held = [each for each in self.held if len(each.trace.events)]
         self.count_after_pruning = self.count
 
-    def marked(self, segments: Segments, folder: str, steps: CountedSteps) -> CountedSteps:
+    def marked(self, segments: Segments, folder: str, steps: Steps) -> Steps:
         if not len(steps):
             return steps
         has_hole = Spans.of_pairs(self.holes).within(segments.start, segments.end) > 0
@@ -147,7 +146,7 @@ class Keeper:
         return int(times[first]), max(int(times[last]), int(times[first]) + 1)
 
 
-def _middles(steps: CountedSteps) -> Ints:
+def _middles(steps: Steps) -> Ints:
     """Step 0 starts with the run, however late its process did, so it counts as no longer than the others."""
     length = steps.end - steps.start
     length[steps.having(Flag.WITH_SET_UP)] = length.min()

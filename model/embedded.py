@@ -1,13 +1,13 @@
 """What our Chrome traces carry under their `pprof_run` key. See docs/formats.md."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pprof_run.model.results.rows import Finding
 from pprof_run.model.results.totals import Totals
 from pprof_run.model.run import Lane, Process, Run, Stack
-from pprof_run.model.steps import CountedSteps
+from pprof_run.model.steps import Steps
 from pprof_run.model.system import System
 
 KEY = "pprof_run"
@@ -33,24 +33,39 @@ class PackedSteps:
     duration_ns: list[int]
     flags: list[int]
     memory: list[tuple[int, int, int]]
+    label: list[int] = field(default_factory=list)  # empty if all have the first
+    labels: tuple[str, ...] = ("",)
 
     def __post_init__(self) -> None:
-        if len({len(self.index_step), len(self.gap_ns), len(self.duration_ns), len(self.flags)}) > 1:
+        lists = self.index_step, self.gap_ns, self.duration_ns, self.flags, self.label or self.flags
+        if len(set(map(len, lists))) > 1:
             raise ValueError("its lists of steps differ in length")
 
     @classmethod
-    def of(cls, steps: CountedSteps) -> "PackedSteps":
+    def of(cls, steps: Steps) -> "PackedSteps":
         gaps = steps.start - np.append(0, steps.end[:-1])
         columns = np.diff(steps.index, prepend=-1), gaps, steps.end - steps.start, steps.flags
         index_step, gap_ns, duration_ns, flags = (column.tolist() for column in columns)
-        return cls(steps.pid, steps.tid, index_step, gap_ns, duration_ns, flags, steps.memory)
+        label = steps.label.tolist() if steps.label.any() else []
+        return cls(
+            steps.pid, steps.tid, index_step, gap_ns, duration_ns, flags, steps.memory, label, steps.labels
+        )
 
-    def unpacked(self) -> CountedSteps:
+    def unpacked(self) -> Steps:
         index, gap, duration, flags = np.array(
             [self.index_step, self.gap_ns, self.duration_ns, self.flags], np.int64
         )
         end = np.cumsum(gap + duration)
-        return CountedSteps(self.pid, self.tid, np.cumsum(index) - 1, end - duration, end, flags, self.memory)
+        steps = Steps.of(self.pid, self.tid, end - duration, end)
+        label = np.clip(self.label, 0, len(self.labels) - 1) if self.label else steps.label
+        return replace(
+            steps,
+            index=np.cumsum(index) - 1,
+            flags=flags,
+            label=label,
+            labels=self.labels,
+            memory=self.memory,
+        )
 
 
 @dataclass(frozen=True)

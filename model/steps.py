@@ -1,10 +1,20 @@
-"""The steps that the agent counted in one process, over the whole run."""
+"""One process's steps, with those set apart that say nothing of its steady state."""
 
 import dataclasses
+import functools
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+import numpy as np
+
 from pprof_run.model.columns import Ints, Mask
+from pprof_run.model.results.rows import StepRow
+from pprof_run.model.spans import FOREVER, Spans
+
+_WARM_UP_FACTOR = 2  # a leading step this many times the median of the later ones is warm-up
+_STUB_FACTOR = 10  # a last step this many times under the median of the others is a stub
+_COLUMNS = ("index", "start", "end", "flags", "label", "phase")
 
 
 class Flag(IntEnum):
@@ -16,16 +26,44 @@ class Flag(IntEnum):
     NOT_TRACED = 32  # it fell between Kineto's windows
 
 
+class Phase(IntEnum):
+    """The earlier, the more like a steady step."""
+
+    STEADY = 0
+    STALLED = 1
+    PARTLY_RECORDED = 2
+    STUB = 3
+    WARM_UP = 4
+    COMPILE = 5
+    SET_UP = 6
+
+
+PHASE_NAMES = ("steady", "stalled", "partly recorded", "stub", "warm-up", "compile", "warm-up")
+_FLAGGED_PHASES = {
+    Flag.PARTLY_RECORDED: Phase.PARTLY_RECORDED,
+    Flag.STALLED: Phase.STALLED,
+    Flag.COMPILED: Phase.COMPILE,
+    Flag.WITH_SET_UP: Phase.SET_UP,
+}
+
+
 @dataclass(frozen=True)
-class CountedSteps:
+class Steps:
     pid: int
     tid: int
     index: Ints
     start: Ints
     end: Ints
     flags: Ints
+    label: Ints  # the sort of work that each does, into `labels`
+    phase: Ints  # all steady until `phased`
+    labels: tuple[str, ...] = ("",)
     # After some of the steps: its index, the resident bytes, and the bytes of tensors on the GPU.
     memory: list[tuple[int, int, int]] = field(default_factory=list)
+
+    @staticmethod
+    def of(pid: int, tid: int, start: Ints, end: Ints) -> "Steps":
+        return Steps(pid, tid, np.arange(len(end)), start, end, *np.zeros((3, len(end)), np.int8))
 
     def __len__(self) -> int:
         return len(self.index)
@@ -33,14 +71,77 @@ class CountedSteps:
     def having(self, *flags: Flag) -> Mask:
         return (self.flags & sum(flags)).astype(bool)
 
-    def marked(self, flag: Flag, which: Mask) -> "CountedSteps":
+    def marked(self, flag: Flag, which: Mask) -> "Steps":
         return dataclasses.replace(self, flags=self.flags | (int(flag) * which))
 
-    def take(self, which: Mask) -> "CountedSteps":
-        return dataclasses.replace(
-            self,
-            index=self.index[which],
-            start=self.start[which],
-            end=self.end[which],
-            flags=self.flags[which],
+    def take(self, which: Mask) -> "Steps":
+        return dataclasses.replace(self, **{name: getattr(self, name)[which] for name in _COLUMNS})
+
+    def phased(self) -> "Steps":
+        durations, phase = self.durations, np.zeros(len(self), np.int64)
+        for flag, flagged in _FLAGGED_PHASES.items():
+            phase[self.having(flag)] = flagged
+        plain = np.flatnonzero(phase == Phase.STEADY)
+        is_last_plain = len(plain) > 1 and plain[-1] == len(phase) - 1
+        if is_last_plain and durations[-1] * _STUB_FACTOR < np.median(durations[plain[:-1]]):
+            phase[-1], plain = Phase.STUB, plain[:-1]
+        if len(plain) > 1 and self.index[0] == 0:
+            is_typical = durations[plain] <= _WARM_UP_FACTOR * np.median(durations[plain[1:]])
+            phase[plain[: is_typical.argmax()]] = Phase.WARM_UP
+        return dataclasses.replace(self, phase=phase)
+
+    @property
+    def durations(self) -> Ints:
+        return self.end - self.start
+
+    @functools.cached_property
+    def steady(self) -> Mask:
+        """Those that are not set apart or, if all are, the nearest to that."""
+        return self.phase <= int(self.phase.min(initial=max(Phase)))
+
+    @property
+    def median_ns(self) -> int | None:
+        return self.percentile_ns(50)
+
+    def percentile_ns(self, percent: int) -> int | None:
+        return int(np.percentile(self.durations[self.steady], percent)) if len(self) else None
+
+    @property
+    def slowest(self) -> int | None:
+        return int(self.index[self.steady][self.durations[self.steady].argmax()]) if len(self) else None
+
+    @property
+    def slowest_ns(self) -> int | None:
+        return self.percentile_ns(100)
+
+    @property
+    def steady_count(self) -> int:
+        return int(np.count_nonzero(self.steady))
+
+    @property
+    def set_apart(self) -> dict[str, int]:
+        counts = np.bincount(self.phase[~self.steady], minlength=len(Phase))
+        named: Counter[str] = Counter()
+        for phase in reversed(Phase):
+            named[PHASE_NAMES[phase]] += int(counts[phase])
+        return dict(+named)
+
+    def in_steady(self, times: Ints) -> Mask:
+        return Spans.of(self.start[self.steady], self.end[self.steady]).contain(times)
+
+    def within(self, chosen: slice) -> Mask:
+        return (self.index >= (chosen.start or 0)) & (
+            self.index < (FOREVER if chosen.stop is None else chosen.stop)
         )
+
+    def only(self, chosen: slice) -> "Steps":
+        """The user asked for these, so none is set apart."""
+        taken = self.take(self.within(chosen))
+        return dataclasses.replace(taken, phase=np.zeros_like(taken.phase))
+
+    def rows(self) -> list[StepRow]:
+        phases = map(PHASE_NAMES.__getitem__, self.phase.tolist())
+        return list(map(StepRow, self.index.tolist(), self.start.tolist(), self.durations.tolist(), phases))
+
+
+NO_STEPS = Steps.of(0, 0, *np.empty((2, 0), np.int64))

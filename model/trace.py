@@ -18,7 +18,7 @@ from pprof_run.model.results.rows import Finding
 from pprof_run.model.results.totals import Totals
 from pprof_run.model.run import Lane, Process, Run, Stack
 from pprof_run.model.sides import Sides
-from pprof_run.model.steps import CountedSteps
+from pprof_run.model.steps import Steps
 from pprof_run.model.system import System
 
 SEQUENCE_BITS = 44
@@ -123,7 +123,7 @@ class Trace:
     flows: Flows = field(default_factory=Flows)
     metadata: dict[str, Any] = field(default_factory=dict)  # the other top-level keys of a Chrome trace
     # These are of the whole run, whatever part of it the events are. A trace from elsewhere has none.
-    steps: list[CountedSteps] | None = None
+    steps: list[Steps] | None = None
     totals: Totals | None = None
     findings: list[Finding] | None = None
     systems: list[System] = field(default_factory=list)

@@ -8,12 +8,12 @@ import numpy as np
 
 from pprof_run.analysis.tables.table import Facts
 from pprof_run.analysis.timeline.sources import frame_places
-from pprof_run.analysis.timeline.steps import NO_STEPS, Phase
 from pprof_run.model.columns import NONE, Ints, Mask, distinct, follow, runs
 from pprof_run.model.kinds import Kind
 from pprof_run.model.results.rows import Finding
 from pprof_run.model.run import Process
 from pprof_run.model.spans import Spans
+from pprof_run.model.steps import NO_STEPS, Phase
 from pprof_run.model.text import duration_text
 
 Place = tuple[str | None, str | None]  # `path:line`, and the code there

@@ -28,11 +28,10 @@ def count_events(facts: Facts) -> int:
 
 
 def coverage_of(facts: Facts) -> Coverage:
-    run, counted, timeline = facts.trace.run, facts.trace.steps or [], facts.timeline
-    leader = next((each for each in counted if each.pid == next(iter(timeline.all_steps_by_pid), None)), None)
+    run, timeline, steps = facts.trace.run, facts.timeline, facts.timeline.all_steps
 
     def lacking(flag: Flag) -> _Ranges:
-        return stretches(leader.index[~leader.having(flag)].tolist()) if leader else []
+        return stretches(steps.index[~steps.having(flag)].tolist())
 
     kept = lacking(Flag.NOT_KEPT) if run.is_trimmed else None
     return Coverage(len(timeline.events), kept, lacking(Flag.NOT_TRACED) if run.has_window_gaps else None)

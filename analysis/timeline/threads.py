@@ -3,9 +3,10 @@
 import numpy as np
 
 from pprof_run.analysis.timeline.host_tree import HostTree
-from pprof_run.analysis.timeline.steps import BACKWARD, Steps
+from pprof_run.analysis.timeline.steps import BACKWARD
 from pprof_run.model.columns import NONE, Ints
 from pprof_run.model.kinds import Kind
+from pprof_run.model.steps import Steps
 from pprof_run.model.trace import Trace
 
 # In older traces, the ops that add up gradients stand beside the backward nodes.
@@ -26,6 +27,11 @@ def main_lanes(trace: Trace, tree: HostTree, steps: dict[int, Steps]) -> tuple[I
     )
     by_claim = np.lexsort((activity, ~is_backward))
     main = {trace.lanes[at].pid: int(at) for at in by_claim if activity[at]}
-    main.update({pid: found.lane for pid, found in steps.items() if found.lane != NONE})
+    stepping = {(each.pid, each.tid, False) for each in steps.values()}
+    main |= {
+        each.pid: at
+        for at, each in enumerate(trace.lanes)
+        if (each.pid, each.tid, each.python_frames) in stepping
+    }
     works_for = [main.get(each.pid, at) if is_backward[at] else at for at, each in enumerate(trace.lanes)]
     return np.array(works_for, np.int64), main

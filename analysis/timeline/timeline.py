@@ -9,7 +9,7 @@ from pprof_run.analysis.timeline.compilation import compiling_nodes
 from pprof_run.analysis.timeline.copies import Copies, find_copies
 from pprof_run.analysis.timeline.host_tree import HostTree
 from pprof_run.analysis.timeline.overhead import Overhead, find_overhead
-from pprof_run.analysis.timeline.steps import NO_STEPS, Steps, find_steps, in_order_of_claim, phased
+from pprof_run.analysis.timeline.steps import find_steps
 from pprof_run.analysis.timeline.stream_waits import StreamWaits, find_stream_waits
 from pprof_run.analysis.timeline.threads import main_lanes
 from pprof_run.analysis.timeline.work import Work
@@ -17,7 +17,7 @@ from pprof_run.model.columns import NONE, Ints, Mask, sum_by
 from pprof_run.model.kinds import Kind
 from pprof_run.model.nesting import Intervals, enclosing
 from pprof_run.model.spans import FOREVER, Spans
-from pprof_run.model.steps import CountedSteps, Flag
+from pprof_run.model.steps import NO_STEPS, Flag, Steps
 from pprof_run.model.trace import Trace
 
 
@@ -46,22 +46,13 @@ class Timeline:
         return start, max(self.active[1], start) if run.end_ns is None else run.end_ns
 
     @functools.cached_property
-    def counted_steps(self) -> dict[int, CountedSteps]:
-        counted = self.trace.steps
-        if counted is None:
-            counted = find_steps(self.trace, self.extent[0], self.tree.rows[self.compiling])
-        return {each.pid: each for each in counted}
-
-    @functools.cached_property
     def all_steps_by_pid(self) -> dict[int, Steps]:
-        """Of the whole run."""
-        lanes = {
-            (lane.pid, lane.tid): at for at, lane in enumerate(self.trace.lanes) if not lane.python_frames
-        }
-        steps = {
-            pid: phased(each, lanes.get((pid, each.tid), NONE)) for pid, each in self.counted_steps.items()
-        }
-        return in_order_of_claim(steps, self.trace)
+        """Of the whole run. The process with the most steps speaks for it, and then the lowest rank."""
+        found, ranks = self.trace.steps, {process.pid: process.rank or 0 for process in self.trace.processes}
+        if found is None:
+            found = find_steps(self.trace, self.extent[0], self.tree.rows[self.compiling])
+        found = sorted(found, key=lambda steps: (-len(steps), ranks.get(steps.pid, 0)))
+        return {steps.pid: steps.phased() for steps in found}
 
     @functools.cached_property
     def steps_by_pid(self) -> dict[int, Steps]:
@@ -69,7 +60,7 @@ class Timeline:
         return {
             pid: steps.take(is_whole)
             for pid, steps in self.all_steps_by_pid.items()
-            if (is_whole := ~self.counted_steps[pid].having(Flag.NOT_KEPT, Flag.NOT_TRACED)).any()
+            if (is_whole := ~steps.having(Flag.NOT_KEPT, Flag.NOT_TRACED)).any()
         }
 
     @property

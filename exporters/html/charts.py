@@ -10,11 +10,11 @@ from pprof_run.analysis.tables.host.breakdown import host_parts
 from pprof_run.analysis.tables.host.ranks import RANKS
 from pprof_run.analysis.tables.host.steps import STEPS
 from pprof_run.analysis.tables.memory.peaks import memory_course
-from pprof_run.analysis.timeline.steps import PHASE_NAMES
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.terminal.device_overview import steady_breakdown
 from pprof_run.model.columns import largest_by
 from pprof_run.model.frames import FRAME_NAME
+from pprof_run.model.steps import PHASE_NAMES
 from pprof_run.model.text import printable
 
 _MOST_POINTS = 1000

@@ -14,9 +14,9 @@ from pprof_run.analysis.tables.host.ranks import RANKS
 from pprof_run.analysis.tables.host.steps import STEPS
 from pprof_run.analysis.tables.host.waits import GARBAGE_COLLECTION
 from pprof_run.analysis.tables.memory.peaks import MEMORY
-from pprof_run.analysis.timeline.steps import Phase
 from pprof_run.exporters.terminal.device_overview import device_overview, steady_breakdown
 from pprof_run.model.results.rows import Finding
+from pprof_run.model.steps import Phase
 from pprof_run.model.text import count_of, duration_text, listed, size_text
 
 _MOST_LISTED = 4

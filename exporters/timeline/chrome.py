@@ -17,7 +17,7 @@ from pprof_run.analysis.timeline.work import calls_behind
 from pprof_run.exporters.report import Report
 from pprof_run.exporters.timeline.counters import counters
 from pprof_run.exporters.timeline.json_columns import Number, interleaved, same_shaped
-from pprof_run.exporters.timeline.marks import DrawnSteps, marked_trace, steps_drawn
+from pprof_run.exporters.timeline.marks import marked_trace, steps_drawn
 from pprof_run.exporters.timeline.stacks import with_frames
 from pprof_run.exporters.timeline.tracks import assign_tracks
 from pprof_run.model import embedded
@@ -26,6 +26,7 @@ from pprof_run.model.columns import NONE, Ints, group, runs, stable_order
 from pprof_run.model.kinds import STEP_CATEGORY, WORK, Kind, current_category
 from pprof_run.model.results.rows import Finding
 from pprof_run.model.run import STEPS_TID
+from pprof_run.model.steps import PHASE_NAMES, Steps
 from pprof_run.model.trace import Trace
 
 extension = ".json"
@@ -61,7 +62,7 @@ def write(report: Report, file: BinaryIO) -> None:
 
 
 class _Writer:
-    def __init__(self, trace: Trace, steps: list[DrawnSteps]) -> None:
+    def __init__(self, trace: Trace, steps: list[Steps]) -> None:
         self._trace, self._steps = trace, steps
         self._tracks, self._track, self._titles = assign_tracks(trace)
         self._arguments = Arguments(trace)
@@ -105,11 +106,14 @@ class _Writer:
         yield from map(self._step_slices, self._steps)
         yield self._flows()
 
-    def _step_slices(self, steps: DrawnSteps) -> Iterator[_Bytes]:
+    def _step_slices(self, steps: Steps) -> Iterator[_Bytes]:
         fields = {"ph": "X", "cat": STEP_CATEGORY, "pid": steps.pid, "tid": STEPS_TID}
         head = b",\n" + orjson.dumps(fields)[:-1] + b',"name":"step '
         times = Number(steps.start - self.base_ns, True), b',"dur":', Number(steps.end - steps.start, True)
-        yield interleaved(len(steps.names), [head, steps.names, b'","ts":', *times, b"}"])
+        notes = np.array([b"", *(f" ({name})".encode() for name in PHASE_NAMES[1:])], object)[
+            steps.phase
+        ].tolist()
+        yield interleaved(len(steps), [head, Number(steps.index), notes, b'","ts":', *times, b"}"])
 
     def _labels(self) -> Iterator[dict[str, Any]]:
         def label(name: str, pid: int, tid: int, /, **arguments: object) -> dict[str, Any]:

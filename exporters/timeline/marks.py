@@ -1,19 +1,17 @@
 """What the Chrome trace draws beyond the recording: steps, the critical path, and arrows between streams."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 
 from pprof_run.analysis.tables.device.critical_path import WAIT_NAMES
 from pprof_run.analysis.timeline.critical_path import Path, Piece
-from pprof_run.analysis.timeline.steps import NO_STEPS, PHASE_NAMES
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.exporters.terminal.short_names import short_kernel_name
-from pprof_run.model.columns import NONE, Ints
+from pprof_run.model.columns import NONE
 from pprof_run.model.kinds import CRITICAL_PATH_CATEGORY, STREAM_WAIT_CATEGORY, Kind
 from pprof_run.model.run import Lane
-from pprof_run.model.steps import Flag
+from pprof_run.model.steps import Flag, Steps
 from pprof_run.model.trace import Events, Flows, Trace
 
 _NAME_WIDTH = 60
@@ -35,23 +33,10 @@ def marked_trace(timeline: Timeline, path: Path | None) -> Trace:
     return trace if path is None else _with_path(trace, timeline, path)
 
 
-class DrawnSteps(NamedTuple):
-    pid: int
-    names: list[bytes]
-    start: Ints
-    end: Ints
-
-
-def steps_drawn(timeline: Timeline) -> list[DrawnSteps]:
+def steps_drawn(timeline: Timeline) -> list[Steps]:
     """Those whose events are there. A trace from elsewhere is left as it came."""
-    notes = np.array([b"", *(f" ({name})".encode() for name in PHASE_NAMES[1:])], object)
-    drawn = []
-    for counted in timeline.trace.steps or () if timeline.trace.run.collector else ():
-        steps = timeline.all_steps_by_pid.get(counted.pid, NO_STEPS)
-        if len(steps := steps.take(np.isin(steps.index, counted.index[~counted.having(Flag.NOT_KEPT)]))):
-            names = map(b"%d%b".__mod__, zip(steps.index.tolist(), notes[steps.phase].tolist(), strict=True))
-            drawn.append(DrawnSteps(counted.pid, list(names), steps.start, steps.end))
-    return drawn
+    found = timeline.all_steps_by_pid.values() if timeline.trace.run.collector else ()
+    return list(filter(None, (steps.take(~steps.having(Flag.NOT_KEPT)) for steps in found)))
 
 
 def _with_path(trace: Trace, timeline: Timeline, path: Path) -> Trace:

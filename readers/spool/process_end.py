@@ -12,7 +12,7 @@ from pprof_run.collectors.agent.records import OVER_LIMIT, Loss
 from pprof_run.collectors.agent.settings import Manifest
 from pprof_run.model.run import InFlight, Process, Run
 from pprof_run.model.spans import FOREVER, Spans
-from pprof_run.model.steps import CountedSteps, Flag
+from pprof_run.model.steps import Flag, Steps
 from pprof_run.model.text import count_of, duration_text, size_text, steps_text, stretches
 from pprof_run.readers.spool import files
 from pprof_run.readers.spool.piece import PRIVATE_USE, registered_backend
@@ -32,14 +32,14 @@ _LOSSES: dict[int, str] = {
 
 class ProcessEnd(NamedTuple):
     process: Process
-    steps: CountedSteps
+    steps: Steps
     source: int  # of the steps
     held: Spans
     run: Run
     devices: set[str]  # those that the process used or that gave records, under all their names
 
 
-def flagged_steps(reader: ProcessReader, manifest: Manifest, switches: list[files.Switch]) -> CountedSteps:
+def flagged_steps(reader: ProcessReader, manifest: Manifest, switches: list[files.Switch]) -> Steps:
     """Those that were recorded, in whole or in part."""
     steps = reader.progress.steps.counted(reader.process.pid, manifest)
     held_ns = reader.held(switches).within(steps.start, steps.end)
@@ -185,7 +185,7 @@ def _cupti_notices(reader: ProcessReader, is_over: bool) -> list[str]:
     return notices
 
 
-def _window_notices(reader: ProcessReader, steps: CountedSteps, is_over: bool) -> list[str]:
+def _window_notices(reader: ProcessReader, steps: Steps, is_over: bool) -> list[str]:
     log, learnt, notices = reader.log, reader.progress.learnt, []
     for device in sorted(
         {entry.device for entry in log.all(entries.DeviceUsed)} & learnt.silent - learnt.traced

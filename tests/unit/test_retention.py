@@ -8,7 +8,7 @@ import pytest
 from pprof_run.folding.retention import Keeper, Segments
 from pprof_run.model.kinds import Kind
 from pprof_run.model.run import Lane, Process
-from pprof_run.model.steps import CountedSteps, Flag
+from pprof_run.model.steps import Flag, Steps
 from pprof_run.model.trace import Events, Trace
 
 
@@ -18,7 +18,7 @@ def kept_steps(costs, budget, lengths=None, pieces=7):
     edges = 1 + np.append(0, np.cumsum(lengths))
     times = np.concatenate([edge + 1 + np.arange(cost) for edge, cost in zip(edges, costs, strict=True)])
     keeper, index = Keeper(budget), np.arange(len(lengths))
-    steps = CountedSteps(1, 1, index, edges[:-1], edges[1:], (index == 0) * int(Flag.WITH_SET_UP))
+    steps = Steps.of(1, 1, edges[:-1], edges[1:]).marked(Flag.WITH_SET_UP, index == 0)
     for part in np.array_split(times, pieces):
         events = Events.of(len(part), start=part, end=part, lane=0, kind=Kind.OP, name=0, category=0)
         keeper.add("", Trace(events, ["op"], [Lane(1, 1)], [Process(1)]))

@@ -61,7 +61,7 @@ def _from_allocations(scene: Scene) -> Iterator[tuple[str, Ints, Ints, Place]]:
 
 
 def _from_samples(scene: Scene) -> Iterator[tuple[str, Ints, Ints, Place]]:
-    samples = np.array(scene.timeline.counted_steps[scene.process.pid].memory, np.int64).reshape(-1, 3)
+    samples = np.array(scene.all_steps.memory, np.int64).reshape(-1, 3)
     index, resident, on_device = samples[
         np.isin(samples[:, 0], scene.all_steps.index[scene.all_steps.steady])
     ].T

@@ -5,8 +5,8 @@ import numpy as np
 from pprof_run.analysis.findings.scene import Findings, Scene
 from pprof_run.analysis.tables.host.compilation import COMPILATION
 from pprof_run.analysis.timeline.compilation import FRAME
-from pprof_run.analysis.timeline.steps import Phase
 from pprof_run.model.kinds import HOST_RANGES
+from pprof_run.model.steps import Phase
 from pprof_run.model.text import count_of, duration_text, steps_text, stretches
 
 _WARM_UP_STEPS = 2  # the second compiles for dynamic shapes if the input has changed

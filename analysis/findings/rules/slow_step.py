@@ -4,9 +4,10 @@ import numpy as np
 
 from pprof_run.analysis.findings.rules import input_bound, untraced_time
 from pprof_run.analysis.findings.scene import MILLISECOND, Findings, Place, Scene
-from pprof_run.analysis.timeline.steps import PROFILER_STEP, Phase
+from pprof_run.analysis.timeline.steps import PROFILER_STEP
 from pprof_run.model.columns import NONE, Ints, Mask, sum_by
 from pprof_run.model.spans import Spans
+from pprof_run.model.steps import Phase
 from pprof_run.model.text import count_of, duration_text, steps_text, stretches
 
 _LEAST_STEPS = 5

@@ -9,11 +9,11 @@ import numpy as np
 from pprof_run.analysis.tables.host.waits import WAITS
 from pprof_run.analysis.tables.sums import side_by_side
 from pprof_run.analysis.tables.table import Columns, Facts, Section, Table
-from pprof_run.analysis.timeline.steps import NO_STEPS, Steps
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.model.kinds import Kind
 from pprof_run.model.run import Run
 from pprof_run.model.spans import Spans
+from pprof_run.model.steps import NO_STEPS, Steps
 from pprof_run.model.text import count_of, duration_text, listed
 
 _LEAST_SHARE, _LEAST_LEAD_NS = 0.15, 2_000_000  # by which the others must wait longer in a step

@@ -1,8 +1,8 @@
 """The steps of the process that speaks for the run, and how their times spread."""
 
 from pprof_run.analysis.tables.table import Columns, Facts, Section, Table
-from pprof_run.analysis.timeline.steps import Steps
 from pprof_run.model.results.rows import StepRow
+from pprof_run.model.steps import Steps
 
 
 def steps_of(facts: Facts) -> Steps | None:

@@ -12,24 +12,10 @@ from ..hooks import torch_private
 from ..log import ProcessLog
 from ..recorder.native import NativeRecorder
 from .hold import Hold
+from .rounds import Rounds
 
-_MOST_TURNS = 100_000
 _SAMPLE_SPACING = 8
 _PATIENCE_STEPS, _PATIENCE_S = 32, 5
-
-
-class _Round:
-    """One iteration's turns, taken by optimizers or by models. It is over when one comes up again."""
-
-    def __init__(self) -> None:
-        self.taken: set[object] = set()
-        self.before: set[object] = set()
-        self.last: object = None
-        self.last_end = 0
-        self.closer: object = None  # whoever ended the previous round
-
-    def close(self) -> None:
-        self.closer, self.before, self.taken = self.last, self.taken, set()
 
 
 class StepCounter:
@@ -56,23 +42,16 @@ class StepCounter:
         self._count = self._next_sample = 0
         self._first_step_at = 0.0
         self._start = 0  # stands for the start of the run
-        self._rounds = [_Round() for _ in range(layout.OPTIMIZER_STEP + 1)]
+        self._rounds = [Rounds() for _ in range(layout.OPTIMIZER_STEP + 1)]
         self._compiling = torch_private.time_spent_compiling()
 
     def begin_turn(self, source: int, who: object) -> None:
-        turns = self._rounds[source]
-        if who in turns.taken:
-            turns.close()
-            self.end_step(source, turns.last_end)
+        if (rounds := self._rounds[source]).begin_turn(who):
+            self.end_step(source, rounds.last_end)
 
     def end_turn(self, source: int, who: object, everyone_has_had_one: bool = False) -> None:
-        turns = self._rounds[source]
-        turns.last, turns.last_end = who, self.now()
-        if len(turns.taken) < _MOST_TURNS:
-            turns.taken.add(who)
-        if who == turns.closer or (everyone_has_had_one and turns.closer is None):
-            turns.close()
-            self.end_step(source, turns.last_end)
+        if (rounds := self._rounds[source]).end_turn(who, self.now(), everyone_has_had_one):
+            self.end_step(source, rounds.last_end)
         elif source >= self.source:
             # The reader drops what this records in vain.
             index = self._count if source == self.source else 0
@@ -98,12 +77,9 @@ class StepCounter:
             self._hold.stop_if_done()
 
     def finish(self) -> None:
-        """No next turn will show that the last round was over."""
-        for source, turns in enumerate(self._rounds):
-            is_only_update = source == layout.OPTIMIZER_STEP and turns.taken and not turns.before
-            if source >= self.source and (turns.taken & turns.before or is_only_update):
-                turns.close()
-                self._note(source, turns.last_end)
+        for source, rounds in enumerate(self._rounds):
+            if source >= self.source and rounds.finish(once_counts=source == layout.OPTIMIZER_STEP):
+                self._note(source, rounds.last_end)
 
     def _enter(self, source: int, *indexes: int) -> bool:
         """While a better source is awaited, this may also still be its step 0."""

@@ -1,6 +1,6 @@
 """The steps that the agent noted in one process, and what they leave outside the windows of `--steps`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from pprof_run.collectors.agent.settings import Manifest
 from pprof_run.model.columns import Ints, Mask
 from pprof_run.model.kinds import ON_DEVICE, Kind
 from pprof_run.model.spans import FOREVER, Spans
-from pprof_run.model.steps import CountedSteps, Flag
+from pprof_run.model.steps import Flag, Steps
 from pprof_run.model.trace import Trace
 from pprof_run.readers.spool.chunks import Pending
 from pprof_run.readers.spool.decoders.cupti import EARLIER_WORK
@@ -77,11 +77,11 @@ class StepMarks:
                 int(tid[0]),
             )
 
-    def counted(self, pid: int, manifest: Manifest) -> CountedSteps:
+    def counted(self, pid: int, manifest: Manifest) -> Steps:
         """Those that `--steps` asks for."""
-        start, index = self.start.clip(min=manifest.origin_epoch_ns), np.arange(len(self.end))
-        steps = CountedSteps(pid, self.tid, index, start, self.end, self.flags)
-        return steps.marked(Flag.WITH_SET_UP, self.start == 0).take(self._is_wanted(index, manifest))
+        steps = Steps.of(pid, self.tid, self.start.clip(min=manifest.origin_epoch_ns), self.end)
+        steps = replace(steps, flags=self.flags).marked(Flag.WITH_SET_UP, self.start == 0)
+        return steps.take(self._is_wanted(steps.index, manifest))
 
     def unwanted(self, manifest: Manifest) -> Spans:
         """A process with no steps follows another's, and the recorder has seen to that."""
