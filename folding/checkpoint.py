@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from pprof_run.collectors.agent import layout
-from pprof_run.folding.retention import Held, Keeper
+from pprof_run.folding.retention import Keeper, Kept
 from pprof_run.model.results.totals import Totals
 from pprof_run.readers.chrome.lifting import with_sides
 from pprof_run.readers.spool.process import Progress
@@ -32,10 +32,10 @@ def save(spool: Path, folded: Folded) -> None:
     """The state is replaced last, so a death at any moment leaves the old checkpoint or the new."""
     folder = spool / layout.FOLDED
     folder.mkdir(mode=0o700, exist_ok=True)
-    pieces = {f"piece-{held.number}.msgpack": held for held in folded.keeper.held}
-    for name, held in pieces.items():
+    pieces = {f"piece-{kept.number}.msgpack": kept for kept in folded.keeper.held}
+    for name, kept in pieces.items():
         if not (folder / name).exists():
-            _write(folder / name, held)
+            _write(folder / name, kept)
     _write(
         folder / _STATE,
         (dataclasses.replace(folded, keeper=dataclasses.replace(folded.keeper, held=[])), list(pieces)),
@@ -51,12 +51,12 @@ def load(spool: Path) -> Folded | None:
         return None
     folded, names = _read(folder / _STATE, tuple[Folded, list[str]])
     paths = [folder / Path(name).name for name in names]
-    folded.keeper.held = [_read(path, Held) for path in paths if path.exists()]
+    folded.keeper.held = [_read(path, Kept) for path in paths if path.exists()]
     if len(folded.keeper.held) < len(paths):
         folded.notices.append("Part of the timeline was removed from the spool. The totals still count it.")
-    for held in folded.keeper.held:
-        if not any(held.trace.sides.filled()):  # version 1 has all that they hold among the arguments
-            held.trace = with_sides(held.trace)
+    for kept in folded.keeper.held:
+        if not any(kept.trace.sides.filled()):  # version 1 has all that they hold among the arguments
+            kept.trace = with_sides(kept.trace)
     return folded
 
 

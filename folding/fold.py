@@ -64,7 +64,7 @@ class Fold:
         self._readers: dict[str, ProcessReader] = {}
         self._switches: list[files.Switch] = []
         self._gate = gate.Gate(str(spool))
-        self._bytes_at_checkpoint = self._windows_at_checkpoint = 0
+        self._bytes_at_checkpoint = self._cycles_at_checkpoint = 0
         self._lock = threading.Lock()
 
     def advance(self) -> bool:
@@ -96,10 +96,10 @@ class Fold:
             moved |= self._fold_piece(reader, FOREVER if is_over else horizon_ns, hurry=hurry)
 
         every_bytes = max(self._manifest.max_events * _BYTES_PER_BUDGETED_EVENT, _LEAST_CHECKPOINT_BYTES)
-        windows = sum(progress.windows_read for progress in self._folded.processes.values())
+        cycles = sum(progress.windows_read for progress in self._folded.processes.values())
         is_due = written - self._bytes_at_checkpoint > min(every_bytes, limit // _CHECKPOINTS_IN_THE_LIMIT)
-        if moved and (is_due or hurry or windows > self._windows_at_checkpoint):
-            self._bytes_at_checkpoint, self._windows_at_checkpoint = written, windows
+        if moved and (is_due or hurry or cycles > self._cycles_at_checkpoint):
+            self._bytes_at_checkpoint, self._cycles_at_checkpoint = written, cycles
             with contextlib.suppress(OSError):  # on a full disk, the recorder says so
                 self._checkpoint()
         return moved

@@ -1,4 +1,4 @@
-"""Holds the part of a run's timeline that fits its budget: the first, the slowest and the last steps."""
+"""Keeps the part of a run's timeline that fits its budget: the first, the slowest and the last steps."""
 
 import itertools
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _MOST_CUT = 4  # the first, the slowest and the last step, and what follows it
 
 
 @dataclass
-class Held:
+class Kept:
     number: int  # new with each change
     folder: str
     trace: Trace
@@ -72,14 +72,14 @@ class Segments:
             lengths[lengths.argmax()] += FOREVER  # any process's slowest may be the one that is named
             np.maximum.at(slowness, segments, lengths)
             is_traced[segments[own.having(Flag.NOT_TRACED)]] = False
-        is_traced[1:] |= is_traced[:-1]  # the stall that closes a window is at the start of the next step
+        is_traced[1:] |= is_traced[:-1]  # the stall that closes a cycle is at the start of the next step
         return count, slowness, is_traced
 
 
 @dataclass
 class Keeper:
     budget: int
-    held: list[Held] = field(default_factory=list)
+    held: list[Kept] = field(default_factory=list)
     holes: list[tuple[int, int]] = field(default_factory=list)  # what is dropped stays dropped
     numbers: int = 0
     count_after_pruning: int = 0
@@ -95,7 +95,7 @@ class Keeper:
     def add(self, folder: str, trace: Trace) -> None:
         if len(trace.events):
             self.numbers += 1
-            self.held.append(Held(self.numbers, folder, trace.compacted()))
+            self.held.append(Kept(self.numbers, folder, trace.compacted()))
 
     def prune(self, segments: Segments, is_final: bool) -> None:
         steps, slowness, is_traced = segments.traits()

@@ -27,7 +27,7 @@ class Kind(IntEnum):
     OVERHEAD = 11
     OTHER = 12
     INSTANT = 13
-    PAUSE = 14  # a garbage collection, or the saving of a Kineto window
+    PAUSE = 14  # a garbage collection, or the saving of a Kineto cycle
 
 
 HOST_RANGES = (Kind.SCOPE, Kind.OP)

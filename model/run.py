@@ -69,7 +69,7 @@ class Run:
     # Where the timeline lacks events: it was over its budget, the recording was held, or Kineto rested.
     holes: list[tuple[int, int]] = field(default_factory=list)
     is_trimmed: bool = False
-    has_window_gaps: bool = False
+    has_window_gaps: bool = False  # device work is known for only some of the steps
     keeps_spool: bool = False  # part of it could not be read, so it is not removed
     in_flight: list[InFlight] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)

@@ -21,9 +21,9 @@ class Flag(IntEnum):
     COMPILED = 1
     WITH_SET_UP = 2
     PARTLY_RECORDED = 4
-    STALLED = 8  # by the saving of a Kineto window
+    STALLED = 8  # by the saving of a Kineto cycle
     NOT_KEPT = 16  # the timeline lacks some or all of its events
-    NOT_TRACED = 32  # it fell between Kineto's windows
+    NOT_TRACED = 32  # it fell between Kineto's cycles
 
 
 class Phase(IntEnum):

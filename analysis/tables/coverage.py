@@ -20,7 +20,7 @@ _Ranges = list[tuple[int, int]] | None  # from a first step to one past the last
 class Coverage:
     timeline_events: int
     timeline_steps: _Ranges = None
-    traced_steps: _Ranges = None  # that Kineto's sessions cover
+    traced_steps: _Ranges = None  # that Kineto's cycles cover
 
 
 def count_events(facts: Facts) -> int:

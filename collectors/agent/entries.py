@@ -89,15 +89,15 @@ class CuptiDoubted(Entry, tag="cupti_doubted"):
 
 
 @dataclass
-class WindowOpened(Entry, tag="window_opened"):
-    window: int
+class CycleOpened(Entry, tag="window_opened"):
+    window: int  # the cycle's number
     devices: list[str]
     ops: bool
     lent: bool  # to the program's own profiler
 
 
 @dataclass
-class WindowSaved(Entry, tag="window_saved"):
+class CycleSaved(Entry, tag="window_saved"):
     window: int
     marks: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))
     stop_ns: int = 0
@@ -106,13 +106,13 @@ class WindowSaved(Entry, tag="window_saved"):
 
 
 @dataclass
-class WindowLost(Entry, tag="window_lost"):
+class CycleLost(Entry, tag="window_lost"):
     window: int
 
 
 @dataclass
 class Resting(Entry, tag="resting"):
-    """A gap follows the last window."""
+    """A gap follows the last cycle."""
 
 
 @dataclass

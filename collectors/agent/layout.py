@@ -24,7 +24,7 @@ CHUNK_SUFFIX = ".ops"
 LARGEST_CHUNK_BYTES = 1 << 20
 SPARE_PREFIX = "spare-"
 SPARES = 4
-UNFINISHED = b'"finished": false'  # how Kineto marks an op that was open when its window closed
+UNFINISHED = b'"finished": false'  # how Kineto marks an op that was open when its cycle ended
 CLOCK_MARKER = "pprof_run::clock_marker"
 
 # What ends a step. A process's steps are those of the last of these that it has.
@@ -47,7 +47,7 @@ def home() -> str:
     return f"{os.uname().nodename} {os.readlink('/proc/self/ns/pid')}"
 
 
-def window_file(index: int) -> str:
+def cycle_file(index: int) -> str:
     return f"kineto-{index}.json"
 
 

@@ -36,7 +36,7 @@ def die_of(number: int) -> None:
 
 
 def skip_static_destructors() -> None:
-    """Kineto's crash if a window is open. In a forked child, they wait for a thread of the parent's."""
+    """Kineto's crash if a cycle is open. In a forked child, they wait for a thread of the parent's."""
     _libc.on_exit(_libc._exit, None)  # is passed the exit status, and runs before whatever registered earlier
     _libc["__cxa_atexit"](_libc.fflush, None, None)
 

@@ -17,7 +17,7 @@ from pprof_run.readers.spool.decoders.allocations import recorded_allocations
 from pprof_run.readers.spool.decoders.collectives import with_collectives
 from pprof_run.readers.spool.decoders.details import with_details
 from pprof_run.readers.spool.decoders.device_spans import spans_as_trace
-from pprof_run.readers.spool.decoders.kineto import outermost_ops_only, read_window
+from pprof_run.readers.spool.decoders.kineto import outermost_ops_only, read_cycle
 from pprof_run.readers.spool.decoders.records import recorded_events
 from pprof_run.readers.spool.decoders.reported import backend_events
 from pprof_run.readers.spool.decoders.sites import with_sources
@@ -29,7 +29,7 @@ PRIVATE_USE = "privateuse1"
 
 class Sources(NamedTuple):
     streams: Streams | None
-    window: entries.WindowOpened | None
+    cycle: entries.CycleOpened | None
     from_cupti: Trace | None
     reports: list[entries.BackendEvent]
     stalls: list[tuple[int, int]]
@@ -40,7 +40,7 @@ class Learnt:
     """From a process's pieces so far. A checkpoint holds this, so its field names are a format."""
 
     traced: set[str] = field(default_factory=set)  # the devices that gave records
-    silent: set[str] = field(default_factory=set)  # and those that gave none, in some window
+    silent: set[str] = field(default_factory=set)  # and those that gave none, in some cycle
     backends: list[str] = field(default_factory=list)
     unreadable_windows: list[int] = field(default_factory=list)
     has_ops: bool = False  # whether anything could have recorded them
@@ -59,10 +59,10 @@ def join_piece(
 ) -> Trace:
     """Devices are traced while the recording is `held`. They and the recorder run into `unwanted` steps."""
     streams = sources.streams
-    windows = _read_window(sources, log, process, learnt)
-    learnt.has_ops |= bool(streams or windows)
+    cycles = _read_cycle(sources, log, process, learnt)
+    learnt.has_ops |= bool(streams or cycles)
     if sources.from_cupti:
-        windows.append(sources.from_cupti)
+        cycles.append(sources.from_cupti)
         learnt.traced.add("cuda")
     ops = Trace(Events.of(0), [], [], [process])
     others = [
@@ -76,9 +76,9 @@ def join_piece(
             pauses.collections(streams, process),
         ]
         if len((spans := spans_as_trace(streams, process)).events):
-            windows.append(spans.with_run(devices_collected=True))
+            cycles.append(spans.with_run(devices_collected=True))
             learnt.traced.add(PRIVATE_USE)
-    parts = [without(ops, unwanted), *(without(window, held.union(unwanted)) for window in windows)]
+    parts = [without(ops, unwanted), *(without(cycle, held.union(unwanted)) for cycle in cycles)]
     trace = merge([*parts, *(part for part in others if len(part.events) or part.run.notices)], True)
     if streams and trace.run.devices_collected:
         trace = with_sources(trace, streams, with_ops=manifest.scope_names != ["all"] or not manifest.ops)
@@ -95,28 +95,28 @@ def registered_backend(log: files.Log) -> str | None:
     return next((entry.backend for entry in log.all(entries.DeviceUsed) if entry.device == PRIVATE_USE), None)
 
 
-def _read_window(sources: Sources, log: files.Log, process: Process, learnt: Learnt) -> list[Trace]:
-    opened = sources.window
-    saved = {each.window: each for each in log.all(entries.WindowSaved)}.get(opened.window if opened else 0)
+def _read_cycle(sources: Sources, log: files.Log, process: Process, learnt: Learnt) -> list[Trace]:
+    opened = sources.cycle
+    saved = {each.window: each for each in log.all(entries.CycleSaved)}.get(opened.window if opened else 0)
     if opened is None or saved is None:
         return []
     try:
-        window = read_window(
-            log.folder / layout.window_file(opened.window), opened, saved, process, sources.streams
+        cycle = read_cycle(
+            log.folder / layout.cycle_file(opened.window), opened, saved, process, sources.streams
         )
     except UnreadableTrace as error:
         learnt.unreadable_windows.append(opened.window)
-        learnt.notices.append(f"A window of Kineto's was lost: {error}")
+        learnt.notices.append(f"A cycle of Kineto's was lost: {error}")
         learnt.lacks_device_work |= bool(opened.devices)
         return []
-    if window.run.devices_collected:
+    if cycle.run.devices_collected:
         learnt.traced.update(opened.devices)
     elif opened.lent and opened.devices:
         learnt.notices.append("No device activity was collected while the program's own profiler ran.")
         learnt.lacks_device_work = True
     elif saved.waited:
         learnt.silent.update(opened.devices)
-    return [window]
+    return [cycle]
 
 
 def _with_device_names(trace: Trace, traced: set[str], log: files.Log) -> Trace:

@@ -34,7 +34,7 @@ from pprof_run.readers.spool.streams import Clock, Streams
 
 _STATUS = np.dtype([("ticks", "<i8"), ("run_ns", "<i8"), ("error", "<i8"), ("threads_sharing", "<i8")])
 _LEAST_PIECE_BYTES = 3 << 20
-_MOST_CHUNKS = 8  # of a stream in one piece, unless a Kineto window holds them together
+_MOST_CHUNKS = 8  # of a stream in one piece, unless a Kineto cycle holds them together
 _ALL_CHUNKS = 1 << 30
 _ROUNDING_NS = 1000
 _LONGEST_LAG_NS = 60 * 10**9  # by which a device's records may precede their piece
@@ -103,7 +103,7 @@ class ProcessReader:
     ) -> Piece | None:
         """None if too little is there yet. `horizon_ns` is FOREVER once the process writes no more.
 
-        A piece ends with a step or a Kineto window where it can, which keeps together a forward op and its
+        A piece ends with a step or a Kineto cycle where it can, which keeps together a forward op and its
         backward node, or an op and its kernels. With `hurry`, it ends anywhere.
         """
         progress, is_over = self.progress, horizon_ns == FOREVER
@@ -117,28 +117,28 @@ class ProcessReader:
         progress.steps_logged_ns = logged[-1].monotonic_ns if logged else progress.steps_logged_ns
         progress.steps.add_logged(logged, self._manifest)
 
-        window, window_start, window_end = self._next_window(is_over)
-        has_window = window_end is not None and (is_over or window_end <= horizon_ns)
+        cycle, cycle_start, cycle_end = self._next_cycle(is_over)
+        has_cycle = cycle_end is not None and (is_over or cycle_end <= horizon_ns)
         chunks = chunks_in(self._folder)
-        if not (is_over or hurry or has_window) and (
-            self._waiting_bytes(chunks) < _LEAST_PIECE_BYTES or window_start < progress.until_ns
+        if not (is_over or hurry or has_cycle) and (
+            self._waiting_bytes(chunks) < _LEAST_PIECE_BYTES or cycle_start < progress.until_ns
         ):
             return None
         pending, complete_ns = self._read(chunks, _MOST_CHUNKS)
-        if has_window and window_end is not None and complete_ns >= window_start:
-            if complete_ns < window_end:
+        if has_cycle and cycle_end is not None and complete_ns >= cycle_start:
+            if complete_ns < cycle_end:
                 pending, complete_ns = self._read(chunks, _ALL_CHUNKS)
-            is_last = is_over and complete_ns == FOREVER and window is self.log.all(entries.WindowOpened)[-1]
-            until_ns = FOREVER if is_last else max(window_end, progress.until_ns)
+            is_last = is_over and complete_ns == FOREVER and cycle is self.log.all(entries.CycleOpened)[-1]
+            until_ns = FOREVER if is_last else max(cycle_end, progress.until_ns)
         else:
-            window, limit_ns = None, min(horizon_ns, complete_ns, FOREVER if hurry else window_start)
+            cycle, limit_ns = None, min(horizon_ns, complete_ns, FOREVER if hurry else cycle_start)
             if progress.clock and not is_over and not hurry:
                 watermark = min((each.watermark for each in pending.values()), default=FOREVER)
                 limit_ns = min(limit_ns, progress.clock.time_of(watermark))
             places = self._places_to_cut(pending, limit_ns, must=hurry or limit_ns == complete_ns)
             if not (until_ns := next((place for place in places if place > progress.until_ns), 0)):
                 return None
-        return self._cut(pending, until_ns, window, switches, gone_ns)
+        return self._cut(pending, until_ns, cycle, switches, gone_ns)
 
     def _places_to_cut(self, pending: dict[int, Pending], limit_ns: int, must: bool) -> Iterator[int]:
         """The best first. A cut just after a launch leaves a sync together with the work that follows it."""
@@ -160,9 +160,9 @@ class ProcessReader:
             if cursor := cursors.get(number):
                 wanted = (chunk for chunk in chunks if cursor.is_closed or chunk < cursor.chunk)
                 used += [chunk_path(self._folder, number, chunk) for chunk in wanted]
-        windows = range(1, self.progress.windows_read + 1)
+        cycles = range(1, self.progress.windows_read + 1)
         unreadable = self.progress.learnt.unreadable_windows
-        return used + [self._folder / layout.window_file(at) for at in windows if at not in unreadable]
+        return used + [self._folder / layout.cycle_file(at) for at in cycles if at not in unreadable]
 
     @property
     def read_bytes(self) -> int:
@@ -173,14 +173,14 @@ class ProcessReader:
         path = self._folder / layout.STATUS
         return next(iter(np.fromfile(path, _STATUS, 1)), None) if path.exists() else None
 
-    def _next_window(self, is_over: bool) -> tuple[entries.WindowOpened | None, int, int | None]:
+    def _next_cycle(self, is_over: bool) -> tuple[entries.CycleOpened | None, int, int | None]:
         """With its start, and its end if it has one yet."""
-        waiting = self.log.all(entries.WindowOpened)[self.progress.windows_read :]
+        waiting = self.log.all(entries.CycleOpened)[self.progress.windows_read :]
         if not waiting:
             return None, FOREVER, None
-        closings: list[entries.WindowSaved | entries.WindowLost] = [
-            *self.log.all(entries.WindowSaved),
-            *self.log.all(entries.WindowLost),
+        closings: list[entries.CycleSaved | entries.CycleLost] = [
+            *self.log.all(entries.CycleSaved),
+            *self.log.all(entries.CycleLost),
         ]
         start_ns = self._manifest.to_epoch(waiting[0].monotonic_ns)
         ends = [
@@ -231,7 +231,7 @@ class ProcessReader:
         self,
         pending: dict[int, Pending],
         until_ns: int,
-        window: entries.WindowOpened | None,
+        cycle: entries.CycleOpened | None,
         switches: list[files.Switch],
         gone_ns: int | None,
     ) -> Piece:
@@ -244,8 +244,8 @@ class ProcessReader:
         stalls = [each for each in files.stall_times(self.log, manifest) if since_ns < each[1] <= until_ns]
         reports = self.log.take(entries.BackendEvent, *times)
         progress.until_ns, progress.is_finished = until_ns, is_last  # a fault from here on costs one piece
-        progress.windows_read += window is not None
-        sources = Sources(streams, window, self._device_events(streams, since_ns), reports, stalls)
+        progress.windows_read += cycle is not None
+        sources = Sources(streams, cycle, self._device_events(streams, since_ns), reports, stalls)
         unwanted, held = progress.steps.unwanted(manifest), self.held(switches)
         held = held.near(since_ns - _LONGEST_LAG_NS, until_ns)
         trace = join_piece(

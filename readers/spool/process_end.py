@@ -46,14 +46,14 @@ def flagged_steps(reader: ProcessReader, manifest: Manifest, switches: list[file
     steps = steps.marked(Flag.PARTLY_RECORDED, held_ns > 0).take(
         (held_ns < steps.end - steps.start) | (held_ns == 0)
     )
-    return steps.marked(Flag.NOT_TRACED, window_gaps(reader.log, manifest).within(steps.start, steps.end) > 0)
+    return steps.marked(Flag.NOT_TRACED, cycle_gaps(reader.log, manifest).within(steps.start, steps.end) > 0)
 
 
-def window_gaps(log: files.Log, manifest: Manifest, is_over: bool = False) -> Spans:
-    """When Kineto rested, and when its window was lost."""
-    opened = log.all(entries.WindowOpened)
+def cycle_gaps(log: files.Log, manifest: Manifest, is_over: bool = False) -> Spans:
+    """When Kineto rested, and when its cycle was lost."""
+    opened = log.all(entries.CycleOpened)
     opening = np.array([*(manifest.to_epoch(entry.monotonic_ns) for entry in opened), FOREVER])
-    lost = {entry.window for entry in _lost_windows(log, is_over)}
+    lost = {entry.window for entry in _lost_cycles(log, is_over)}
     start = np.array(
         [manifest.to_epoch(entry.monotonic_ns) for entry in log.all(entries.Resting)]
         + [opening[at] for at, entry in enumerate(opened) if entry.window in lost],
@@ -75,10 +75,8 @@ def end_of(
         peak_rss_bytes=exit_entry.peak_rss_bytes if exit_entry else sampled_peaks.get(log.folder.name),
     )
     is_over = not outcome or outcome.exit_status is not None
-    gaps, whole_until_ns = window_gaps(log, manifest, is_over=True), progress.device_records.whole_until_ns
-    has_gaps = bool(
-        len(gaps.start) and log.all(entries.WindowSaved) and (learnt.traced or not progress.clock)
-    )
+    gaps, whole_until_ns = cycle_gaps(log, manifest, is_over=True), progress.device_records.whole_until_ns
+    has_gaps = bool(len(gaps.start) and log.all(entries.CycleSaved) and (learnt.traced or not progress.clock))
     if whole_until_ns < progress.ended_ns:
         gaps, has_gaps = gaps.union(Spans.of_pairs([(whole_until_ns, FOREVER)])), True
     steps = flagged_steps(reader, manifest, switches)
@@ -86,17 +84,17 @@ def end_of(
     samples = [entry for entry in log.all(entries.Memory) if entry.source == progress.steps.source]
     steps = dataclasses.replace(steps, memory=[(e.step, e.resident_bytes, e.device_bytes) for e in samples])
     notices = [entry.text for entry in log.all(entries.Notice)] + learnt.notices
-    of_windows, of_cupti = _window_notices(reader, steps, is_over), _cupti_notices(reader, is_over)
-    notices += _recording_notices(reader, manifest) + of_windows + of_cupti
-    windows = [entry for entry in log.all(entries.WindowOpened) if entry.devices]
+    of_cycles, of_cupti = _cycle_notices(reader, steps, is_over), _cupti_notices(reader, is_over)
+    notices += _recording_notices(reader, manifest) + of_cycles + of_cupti
+    cycles = [entry for entry in log.all(entries.CycleOpened) if entry.devices]
     is_behind = any(switch.for_backlog for switch in switches)
     is_trusted = log.all(entries.CuptiStarted) and not log.all(entries.CuptiDoubted)
     run = Run(
         ops_collected=learnt.has_ops,
         devices_collected=bool(learnt.traced),
-        device_collector="cupti" if is_trusted else "kineto" if windows and learnt.traced else None,
+        device_collector="cupti" if is_trusted else "kineto" if cycles and learnt.traced else None,
         lacks_device_work=bool(
-            of_cupti or (windows and of_windows) or ((reader.error or is_behind) and learnt.traced)
+            of_cupti or (cycles and of_cycles) or ((reader.error or is_behind) and learnt.traced)
         )
         or learnt.lacks_device_work
         or any(entry.lacks_device_work for entry in log.all(entries.Notice)),
@@ -119,12 +117,12 @@ def end_of(
     )
 
 
-def _lost_windows(log: files.Log, is_over: bool) -> list[entries.WindowOpened]:
-    saved = {entry.window for entry in log.all(entries.WindowSaved)}
-    lost = {entry.window for entry in log.all(entries.WindowLost)}
+def _lost_cycles(log: files.Log, is_over: bool) -> list[entries.CycleOpened]:
+    saved = {entry.window for entry in log.all(entries.CycleSaved)}
+    lost = {entry.window for entry in log.all(entries.CycleLost)}
     return [
         entry
-        for entry in log.all(entries.WindowOpened)
+        for entry in log.all(entries.CycleOpened)
         if entry.window in lost or (is_over and entry.window not in saved)
     ]
 
@@ -185,7 +183,7 @@ def _cupti_notices(reader: ProcessReader, is_over: bool) -> list[str]:
     return notices
 
 
-def _window_notices(reader: ProcessReader, steps: Steps, is_over: bool) -> list[str]:
+def _cycle_notices(reader: ProcessReader, steps: Steps, is_over: bool) -> list[str]:
     log, learnt, notices = reader.log, reader.progress.learnt, []
     for device in sorted(
         {entry.device for entry in log.all(entries.DeviceUsed)} & learnt.silent - learnt.traced
@@ -194,19 +192,19 @@ def _window_notices(reader: ProcessReader, steps: Steps, is_over: bool) -> list[
         notices.append(
             f"{name} activity was not collected: {_NO_CUDA_RECORDS if device == 'cuda' else _NO_PLUG_IN}"
         )
-    opened = log.all(entries.WindowOpened)
-    held = "Ops" if opened and opened[0].ops else "Device events"
-    for lost in _lost_windows(log, is_over):
+    opened = log.all(entries.CycleOpened)
+    what = "Ops" if opened and opened[0].ops else "Device events"
+    for lost in _lost_cycles(log, is_over):
         notices.append(
-            f"{held} were not collected while the program's own profiler ran."
+            f"{what} were not collected while the program's own profiler ran."
             if lost.lent
-            else f"{held} that Kineto held for process {reader.process.pid} were lost: "
+            else f"{what} that Kineto held for process {reader.process.pid} were lost: "
             "it ended before they could be saved."
         )
-    if log.all(entries.Resting) or (len(opened) > len(_lost_windows(log, is_over=True)) > 0):
+    if log.all(entries.Resting) or (len(opened) > len(_lost_cycles(log, is_over=True)) > 0):
         traced = stretches(steps.index[~steps.having(Flag.NOT_TRACED)].tolist())
         covered = steps_text(traced) if len(steps) else "part of it"
         is_resting = bool(log.all(entries.Resting))
-        why = ", which rests between windows to limit its cost" * is_resting
-        notices.append(f"{held} come from Kineto{why}. Their totals are not the run's: they cover {covered}.")
+        why = ", which rests between cycles to limit its cost" * is_resting
+        notices.append(f"{what} come from Kineto{why}. Their totals are not the run's: they cover {covered}.")
     return notices

@@ -38,3 +38,34 @@ def test_a_hang_inside_the_programs_own_profile_costs_only_the_hung_kernel(shell
     run = shell.profile(source, status=-15)
     assert sum(run.calls("kernels").values()) == 100
     assert "1 record of device work that had not finished" in run.notices
+
+
+@pytest.mark.parametrize("is_rocm", [False, True], ids=["cuda", "as if rocm"])
+def test_kineto_gives_up_on_a_hung_device_even_where_no_thread_starts_at_exit(shell, is_rocm):
+    source = f"""
+        import _thread, os, sys, torch
+        x = torch.empty(8, device="cuda").neg_()
+        torch.cuda._sleep(10**15)
+        sys.modules["_pprof_run_agent.devices.kineto.cycles"].LONGEST_LAST_WAIT_S = 0.2
+        torch.version.hip = "7.0" * {is_rocm}
+        _thread.start_new_thread = None  # as in Python 3.12.1
+    """
+    run = shell.profile(source, "--device-collector=kineto")
+    assert ("could be saved" if is_rocm else "still busy when Kineto stopped") in run.notices
+    assert "failed" not in run.notices
+
+
+def test_torchs_own_cupti_monitor_gets_cupti_to_itself(shell):
+    source = """
+        import torch
+        x = torch.empty(8, device="cuda").neg_()
+        torch.cuda.synchronize()
+        native = torch._C._profiler
+        monitor = getattr(native, "_cupti_monitor", None)
+        start = getattr(monitor, "configure_buffers", getattr(native, "_cupti_monitor_configure_buffers", None))
+        print(bool(start)), start and start(1 << 20), x.neg_()
+    """
+    run = shell.profile(source)
+    if run.stdout == "False\n":
+        pytest.skip("this torch has no CUPTI monitor")
+    assert sum(run.calls("kernels").values()) == 1 and "torch's CUPTI monitor" in run.notices

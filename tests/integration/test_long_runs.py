@@ -1,4 +1,4 @@
-"""The flight recorder: exact totals, a timeline within its budget, and Kineto's windows."""
+"""The flight recorder: exact totals, a timeline within its budget, and Kineto's cycles."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""Reads one of Kineto's windows from a spool, and fits it to the recorder's clock and threads."""
+"""Reads one of Kineto's cycles from a spool, and fits it to the recorder's clock and threads."""
 
 import dataclasses
 import re
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pprof_run.collectors.agent import layout
-from pprof_run.collectors.agent.entries import WindowOpened, WindowSaved
+from pprof_run.collectors.agent.entries import CycleOpened, CycleSaved
 from pprof_run.model.arguments import values_of
 from pprof_run.model.columns import NONE, Ints, Mask, follow, look_up
 from pprof_run.model.kinds import HOST_RANGES, WORK, Kind
@@ -24,13 +24,13 @@ _MARKER = re.compile(re.escape(layout.CLOCK_MARKER))
 _BOOKKEEPING = re.compile(r"PyTorch Profiler \(\d+\)$|Iteration Start: |Record Window End$")
 _UNFINISHED = layout.UNFINISHED.replace(b" ", b"")
 _TRUNCATED = (
-    "Device activity ends before its window does, as when Kineto runs out of buffers. To give it more, "
+    "Device activity ends before its cycle does, as when Kineto runs out of buffers. To give it more, "
     "put ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB=1024 in a file and name the file in KINETO_CONFIG."
 )
 
 
-def read_window(
-    path: Path, opened: WindowOpened, saved: WindowSaved, process: Process, streams: Streams | None
+def read_cycle(
+    path: Path, opened: CycleOpened, saved: CycleSaved, process: Process, streams: Streams | None
 ) -> Trace:
     trace = _with_true_names(read_chrome(path), saved.names)
     closing = _our_closing_calls(trace, saved.stop_ns) & saved.waited
@@ -82,7 +82,7 @@ def _argument(trace: Trace, key: str, rows: Ints) -> list[Any]:
 
 
 def _our_closing_calls(trace: Trace, stop_ns: int) -> Mask:
-    """The agent waits for the device before it closes a window. That is not the program's doing."""
+    """The agent waits for the device before it closes a cycle. That is not the program's doing."""
     events = trace.events
     calls = (events.kind == Kind.RUNTIME_CALL) & (events.start >= stop_ns)
     calls &= ~np.isin(events.correlation, events.correlation[events.is_any(WORK)])
@@ -92,7 +92,7 @@ def _our_closing_calls(trace: Trace, stop_ns: int) -> Mask:
 
 
 def _on_our_clock(trace: Trace, markers: Ints, marks: tuple[list[int], list[int]], clock: Clock) -> Trace:
-    """Both clocks saw the markers at each end of the window, which gives their offset and their drift."""
+    """Both clocks saw the markers at each end of the cycle, which gives their offset and their drift."""
     events = trace.events
     ours = clock.to_ns(marks[0] + marks[1])
     if len(markers) != len(ours) or not len(ours):

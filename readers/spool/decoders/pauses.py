@@ -33,4 +33,4 @@ def stalls(times: Sequence[tuple[int, int]], process: Process) -> Trace:
     start, end = np.array(times, np.int64).reshape(-1, 2).T
     events = Events.of(len(end), start=start, end=end, lane=0, kind=Kind.PAUSE, name=1, category=0)
     lane = Lane(process.pid, STALLS_TID, "pprof-run")
-    return Trace(events, [STALL_CATEGORY, "stall: changing Kineto's window"], [lane], [process])
+    return Trace(events, [STALL_CATEGORY, "stall: changing Kineto's cycle"], [lane], [process])

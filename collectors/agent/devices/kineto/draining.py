@@ -1,4 +1,4 @@
-"""Lets the devices finish their work before a window closes, since Kineto drops what is unfinished."""
+"""Lets the devices finish their work before a cycle closes, since Kineto drops what is unfinished."""
 
 import threading
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ class Drain:
     """The wait is on a thread of its own, with a limit: a receive may be posted, or a kernel never end."""
 
     def __init__(self, log: ProcessLog, closing: threading.RLock) -> None:
-        """Whoever closes a window holds `closing`."""
+        """Whoever closes a cycle holds `closing`."""
         self._log = log
         self._closing = closing
         self._thread = OwnThread()

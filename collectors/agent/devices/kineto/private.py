@@ -28,7 +28,7 @@ def _kineto_log_level() -> ctypes.c_int:
 
 @contextlib.contextmanager
 def _quiet_kineto() -> Iterator[None]:
-    """Keeps Kineto's lines about our windows out of the program's standard error.
+    """Keeps Kineto's lines about our cycles out of the program's standard error.
 
     KINETO_LOG_LEVEL would do, but it is read once, and would silence the program's own profiler too.
     """
@@ -53,7 +53,7 @@ def _switch_event_records(verb: str) -> None:
 class TimeConverter:
     """Kineto turns a profile's stamps into times only as it is saved, with one global function.
 
-    A new session replaces that with one which gives 0 for earlier stamps. So once the program has a profile,
+    A new cycle replaces that with one which gives 0 for earlier stamps. So once the program has a profile,
     its function stays in place, and ours is there only within this context.
     """
 

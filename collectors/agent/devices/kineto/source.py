@@ -11,8 +11,8 @@ from ...settings import Settings
 from ...steps.hold import Hold
 from ..source import Source
 from ..watcher import could_use_a_gpu
+from .cycles import KinetoCycles
 from .rotation import Rotation
-from .windows import KinetoWindows
 
 
 class KinetoSource(Source):
@@ -29,29 +29,29 @@ class KinetoSource(Source):
         self._log = log
         self._settings = settings
         self._recorder = recorder
-        self._windows = KinetoWindows(log, recorder, settings, settings.scopes if with_ops else (), thread)
-        self._rotation = Rotation(log, self._windows, recorder, hold, open_scopes, settings.max_events)
+        self._cycles = KinetoCycles(log, recorder, settings, settings.scopes if with_ops else (), thread)
+        self._rotation = Rotation(log, self._cycles, recorder, hold, open_scopes, settings.max_events)
 
     def start_for_ops(self) -> bool:
         # Starting Kineto counts the GPUs, which fixes CUDA_VISIBLE_DEVICES and breaks CUDA in a later fork.
         if self._settings.devices == [] or not could_use_a_gpu():
-            self._windows.start()
-        elif not self._windows.started:
+            self._cycles.start()
+        elif not self._cycles.started:
             self._log.notice(
                 "Ops before the program's first use of the GPU were not collected: starting Kineto earlier "
                 "would load the GPU driver for it. For a program that uses no GPU, pass --activities=cpu."
             )
-        return self._windows.started
+        return self._cycles.started
 
     def start(self, device: str) -> None:
         if device == "cuda" and os.environ.get("TEARDOWN_CUPTI") == "1":
-            self._log.notice("With TEARDOWN_CUPTI=1, Kineto's later windows may be empty. Unset it.")
-        self._windows.start(device)
+            self._log.notice("With TEARDOWN_CUPTI=1, Kineto's later cycles may be empty. Unset it.")
+        self._cycles.start(device)
         if (
             (recorder := self._recorder)
             and device == torch_private.PRIVATE_USE
             and recorder.has_device_stubs()
-            and self._windows.drop_if_silent(device)
+            and self._cycles.drop_if_silent(device)
         ):
             recorder.use_device_stubs()
             self._log.notice(
@@ -66,13 +66,13 @@ class KinetoSource(Source):
         self._rotation.poll()
 
     def hand_over(self) -> None:
-        self._windows.hand_over()
+        self._cycles.hand_over()
 
     def take_back(self, programs_result: Any) -> None:
-        self._windows.take_back(programs_result)
+        self._cycles.take_back(programs_result)
 
     def after_fork(self) -> None:
-        self._windows.after_fork()
+        self._cycles.after_fork()
 
     def stop(self) -> None:
-        self._windows.finish()
+        self._cycles.finish()

@@ -1,6 +1,6 @@
 // Stands in for torch's function of the same name, for every library that is loaded afterwards.
 //
-// torch's own needs a Kineto session on the calling thread. This is a library apart, with no dependencies,
+// torch's own needs Kineto running on the calling thread. This is a library apart, with no dependencies,
 // because it is loaded globally, and that would make all of torch's symbols global too.
 #include "shim.h"
 

@@ -1,4 +1,4 @@
-"""Kineto's recording windows: the source of device events, and of ops too when there is no recorder."""
+"""Kineto's recording cycles: the source of device events, and of ops too when there is no recorder."""
 
 import contextlib
 import os
@@ -22,8 +22,8 @@ from .programs_profile import copy_events
 _LONGEST_WAIT_S = 1  # while the job goes on
 
 
-class KinetoWindows:
-    """Only the thread that opens a window can close it, and torch behaves differently on that thread.
+class KinetoCycles:
+    """Only the thread that opens a cycle can close it, and torch behaves differently on that thread.
 
     So a thread of our own does both: any of the program's can then ask, and none can tell.
     """
@@ -66,16 +66,16 @@ class KinetoWindows:
 
     @property
     def is_ours(self) -> bool:
-        """Whether there are windows to open and close."""
+        """Whether there are cycles to open and close."""
         return self._wanted and not (self._inherited or self._programs_turn or self._is_over)
 
     @property
     def _path(self) -> str:
-        return os.path.join(self._log.folder, layout.window_file(self.count))
+        return os.path.join(self._log.folder, layout.cycle_file(self.count))
 
     @property
     def has_room(self) -> bool:
-        """pprof-run removes each window once it has read it."""
+        """pprof-run removes each cycle once it has read it."""
         return saved_bytes(self._log.folder) <= self._limit_bytes
 
     @contextlib.contextmanager
@@ -88,7 +88,7 @@ class KinetoWindows:
                 self._lock.release()
 
     def start(self, device: str | None = None) -> None:
-        """Makes sure that a window is open, with `device` in it. Kineto's activities are fixed per window.
+        """Makes sure that a cycle is open, with `device` in it. Kineto's activities are fixed per cycle.
 
         It opens even outside the user's windows: tracing begun after a graph's capture misses its nodes.
         """
@@ -105,10 +105,10 @@ class KinetoWindows:
     def set_resting(self, resting: bool) -> None:
         self._resting = resting
         if not resting:
-            self._open_window()
+            self._open_cycle()
 
     def drop_if_silent(self, device: str) -> bool:
-        """Only a trial tells whether a backend has a plug-in: closing a window makes a runtime call."""
+        """Only a trial tells whether a backend has a plug-in: closing a cycle makes a runtime call."""
         if not self.is_open or self._inherited:
             return False
         with self._lock:
@@ -117,7 +117,7 @@ class KinetoWindows:
                 self._devices.remove(device)
                 self._wanted = bool(self._devices)
             if self._wanted:
-                self._open_window()
+                self._open_cycle()
         return is_silent
 
     def hand_over(self) -> None:
@@ -126,7 +126,7 @@ class KinetoWindows:
             self._programs_turn = True
             if self.is_open and not self._inherited:
                 self.close(at_any_cost=True)
-                self._open_window()
+                self._open_cycle()
             elif self.is_open and self._op_scopes:
                 self.is_open = False
                 private.stop_kineto(save_to=None)
@@ -139,10 +139,10 @@ class KinetoWindows:
             if self._lent and not self._inherited:
                 self._take_over(programs_result)
             if self.is_ours and not self._resting:
-                self._open_window()
+                self._open_cycle()
 
     def after_fork(self) -> None:
-        """The parent's window cannot be saved from here, and Kineto's threads and CUPTI did not survive."""
+        """The parent's cycle cannot be saved from here, and Kineto's threads and CUPTI did not survive."""
         self._lock._at_fork_reinit()  # type: ignore[attr-defined]
         self._inherited = self.started
         if self._inherited:
@@ -167,7 +167,7 @@ class KinetoWindows:
     def close(
         self, wait_s: float = _LONGEST_WAIT_S, looking_for: bytes = b"", at_any_cost: bool = False
     ) -> bool:
-        """Returns whether the saved window holds `looking_for`. On ROCm, it may stay open."""
+        """Returns whether the saved cycle holds `looking_for`. On ROCm, it may stay open."""
         if not self.is_open or self._inherited:
             return False
         closing_marks, stop_ns = self._thread.call(self._mark_clock), time.time_ns()
@@ -187,25 +187,25 @@ class KinetoWindows:
             except Exception:
                 libc.skip_static_destructors()
                 self._is_over = True
-                self._log.write(entries.WindowLost(self.count))
+                self._log.write(entries.CycleLost(self.count))
                 raise
-            # An op that began in this window would end by writing to its freed memory, if another were open.
+            # An op that began in this cycle would end by writing to its freed memory, if another were open.
             if self._op_scopes and not self._is_over and contains(self._path, layout.UNFINISHED):
                 self._give_up("Kineto was stopped inside an op, where it cannot safely start again")
             found = bool(looking_for) and contains(self._path, looking_for)
             names = garbled_names(result) if self._op_scopes else {}
             marks = self._opening_marks, closing_marks
-            self._log.write(entries.WindowSaved(self.count, marks, stop_ns, bool(waited), names))
+            self._log.write(entries.CycleSaved(self.count, marks, stop_ns, bool(waited), names))
             return found
 
         return self._thread.call(save)
 
-    def _open_window(self) -> None:
+    def _open_cycle(self) -> None:
         if self.is_open or self._is_over or self._lent:
             return
         if self._programs_turn:
             self._lent = True
-            self._announce_window()
+            self._announce_cycle()
         else:
             with self._converter or contextlib.nullcontext():
                 enable = private.prepare_kineto(
@@ -214,15 +214,15 @@ class KinetoWindows:
 
             def begin() -> None:
                 enable()
-                self._announce_window()
+                self._announce_cycle()
                 self.is_open = True
                 self._opening_marks = self._mark_clock()
 
             self._thread.call(begin)
 
-    def _announce_window(self) -> None:
+    def _announce_cycle(self) -> None:
         self.count += 1
-        self._log.write(entries.WindowOpened(self.count, self._devices, self.has_ops, self._lent))
+        self._log.write(entries.CycleOpened(self.count, self._devices, self.has_ops, self._lent))
 
     def _take_over(self, programs_result: Any) -> None:
         self._lent, copied = False, False
@@ -230,7 +230,7 @@ class KinetoWindows:
             copied = hasattr(programs_result, "events") and copy_events(
                 programs_result, self._path, self.has_ops
             )
-        self._log.write((entries.WindowSaved if copied else entries.WindowLost)(self.count))
+        self._log.write((entries.CycleSaved if copied else entries.CycleLost)(self.count))
 
     def _give_up(self, cause: str) -> None:
         self._is_over = True
