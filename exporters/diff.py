@@ -7,7 +7,7 @@ import orjson
 from rich.text import Text
 
 from pprof_run.analysis.comparison import Comparison, DiffRow, Timing
-from pprof_run.analysis.findings.scene import count_text
+from pprof_run.analysis.findings.context import count_text
 from pprof_run.analysis.tables.table import Section
 from pprof_run.exporters.csv_rows import write_rows
 from pprof_run.exporters.terminal.screen import labelled, screen, section_lines

@@ -8,7 +8,7 @@ from functools import partial
 
 from pprof_run.analysis.faults import Faults
 from pprof_run.analysis.findings import rules
-from pprof_run.analysis.findings.scene import Scene
+from pprof_run.analysis.findings.context import Context
 from pprof_run.analysis.tables.coverage import EVENTS, count_events
 from pprof_run.analysis.tables.host.ranks import RANKS, RankRow
 from pprof_run.analysis.tables.sums import side_by_side
@@ -27,8 +27,8 @@ def find_all(facts: Facts) -> list[Finding]:
     chosen = {(row.pid, row.rank) for row in ranks}
     for process in facts.trace.processes:
         is_chosen = (process.real_pid, process.rank) in chosen or process.pid in facts.timeline.steps_by_pid
-        if process.is_program and is_chosen and len((scene := Scene(facts, process)).start):
-            found += _apply("find", facts.faults, scene)
+        if process.is_program and is_chosen and len((context := Context(facts, process)).start):
+            found += _apply("find", facts.faults, context)
     found = among_ranks(ranks, found, facts.faults) + found
     return ranked(found + _only_stored(facts, {finding.rule for finding in found}))
 

@@ -36,13 +36,6 @@ class Path(NamedTuple):
     start: Ints
     end: Ints
 
-    @property
-    def piece(self) -> Ints:
-        return self.leg
-
-
-Piece = Leg
-
 
 class _Graph:
     """Its nodes are the items, and then the blocking calls that had to wait."""

@@ -42,7 +42,8 @@ class BuildService:
                 yield
             finally:
                 listener.shutdown(socket.SHUT_RDWR)
-                (self._spool / layout.BUILD_SOCKET).unlink(missing_ok=True)
+                with contextlib.suppress(OSError):  # the spool may be gone, or read-only
+                    (self._spool / layout.BUILD_SOCKET).unlink()
 
     def _serve(self, listener: socket.socket) -> None:
         while True:

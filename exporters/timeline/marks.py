@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from pprof_run.analysis.tables.device.critical_path import WAIT_NAMES
-from pprof_run.analysis.timeline.critical_path import Path, Piece
+from pprof_run.analysis.timeline.critical_path import Leg, Path
 from pprof_run.analysis.timeline.timeline import Timeline
 from pprof_run.exporters.terminal.short_names import short_kernel_name
 from pprof_run.model.columns import NONE
@@ -40,13 +40,13 @@ def steps_drawn(timeline: Timeline) -> list[Steps]:
 
 
 def _with_path(trace: Trace, timeline: Timeline, path: Path) -> Trace:
-    is_work = path.piece == Piece.WORK
+    is_work = path.leg == Leg.WORK
     kernels, kernel = np.unique(timeline.work.name[path.subject[is_work]], return_inverse=True)
-    names = [WAIT_NAMES.get(piece, "host") for piece in Piece]
-    name = path.piece.copy()
+    names = [WAIT_NAMES.get(leg, "host") for leg in Leg]
+    name = path.leg.copy()
     name[is_work] = len(names) + kernel
     names += [short_kernel_name(trace.strings[at], _NAME_WIDTH) for at in kernels]
-    pieces = Events.of(
+    legs = Events.of(
         len(name),
         start=path.start,
         end=path.end,
@@ -57,7 +57,7 @@ def _with_path(trace: Trace, timeline: Timeline, path: Path) -> Trace:
     )
     return dataclasses.replace(
         trace,
-        events=Events.concatenate([trace.events, pieces]),
+        events=Events.concatenate([trace.events, legs]),
         strings=[*trace.strings, *names, CRITICAL_PATH_CATEGORY],
         lanes=[*trace.lanes, Lane(timeline.leading_pid or 0, 0, "Critical path")],
     )

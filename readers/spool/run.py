@@ -62,6 +62,8 @@ def describe_run(
         if not any(entry.device in end.devices for end in ends)
     ]
     notices += missing
+    if not (spool / layout.GATE).exists():
+        notices.append("Files were removed from the spool, so the recording may end early.")
     if unknown := len(logs) - len(ends):
         notices.append(f"{count_of(unknown, 'process', 'processes')} could not write to the spool.")
     end_ns = manifest.to_epoch(outcome.end_monotonic_ns) if outcome else None

@@ -23,6 +23,7 @@ def test_pauses_and_the_programs_exit_hooks_cost_no_kernel_and_are_no_idle_time(
     run = shell.profile(source, env={"STAND_IN_CUPTI_VERSION": "28"})
     assert [calls for name, calls in run.calls("kernels").items() if "spin" in name] == [307]
     assert sum(row["idle_after_ns"] for row in run.summary["syncs"]) < 400e6
+    assert run.summary["devices"][0]["span_ns"] == run.summary["breakdown"][0]["wall_ns"] < 800e6
     assert "Waits for events are unresolved" in run.notices
 
 
@@ -62,7 +63,7 @@ def test_torchs_own_cupti_monitor_gets_cupti_to_itself(shell):
         torch.cuda.synchronize()
         native = torch._C._profiler
         monitor = getattr(native, "_cupti_monitor", None)
-        start = getattr(monitor, "configure_buffers", getattr(native, "_cupti_monitor_configure_buffers", None))
+        start = getattr(monitor, "configure_buffers", vars(native).get("_cupti_monitor_configure_buffers"))
         print(bool(start)), start and start(1 << 20), x.neg_()
     """
     run = shell.profile(source)

@@ -51,9 +51,9 @@ RULE = """
 from pprof_run.analysis.tables.host.initials import INITIALS
 
 
-def find(scene):
-    top = scene.facts[INITIALS][0]
-    yield scene.finding(top.total_ns, (None, None), f"Too much {top.name}.", "Use less.")
+def find(context):
+    top = context.facts[INITIALS][0]
+    yield context.finding(top.total_ns, (None, None), f"Too much {top.name}.", "Use less.")
 """
 FOLD = """
 import dataclasses, sys, msgspec, numpy

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from pprof_run.analysis.findings.scene import Findings, Scene
+from pprof_run.analysis.findings.context import Context, Findings
 from pprof_run.model.columns import NONE, Ints, is_in
 from pprof_run.model.kinds import MAYBE_PAGEABLE_COPY, PAGEABLE_COPY
 from pprof_run.model.text import duration_text, size_text
@@ -15,45 +15,49 @@ _TO_DEVICE = re.compile(r".*H(to|2)D")
 _TO_HOST = re.compile(r".*D(to|2)H")
 
 
-def _copies_in(scene: Scene) -> Ints:
+def _copies_in(context: Context) -> Ints:
     """Positions among the copies."""
-    copies, work = scene.timeline.copies, scene.timeline.work
+    copies, work = context.timeline.copies, context.timeline.work
     rows = work.rows[copies.items]
-    is_large = scene.trace.sides.copied_bytes.at(rows) > _LARGEST_VALUE_BYTES
-    is_transfer = scene.trace.is_named(_TO_DEVICE, rows) | (scene.trace.is_named(_TO_HOST, rows) & is_large)
+    is_large = context.trace.sides.copied_bytes.at(rows) > _LARGEST_VALUE_BYTES
+    is_transfer = context.trace.is_named(_TO_DEVICE, rows) | (
+        context.trace.is_named(_TO_HOST, rows) & is_large
+    )
     return np.flatnonzero(
-        (copies.blocking | copies.blocks_host) & is_transfer & is_in(copies.items, scene.items)
+        (copies.blocking | copies.blocks_host) & is_transfer & is_in(copies.items, context.items)
     )
 
 
-def calls_in(scene: Scene) -> Ints:
+def calls_in(context: Context) -> Ints:
     """The rows of those copies' calls and syncs."""
-    copies, chosen = scene.timeline.copies, _copies_in(scene)
+    copies, chosen = context.timeline.copies, _copies_in(context)
     return np.setdiff1d(np.append(copies.call[chosen], copies.sync[chosen]), [NONE])
 
 
-def find(scene: Scene) -> Findings:
-    if not scene.has_steps or not len(scene.items):  # with no steps, it is mostly the model's upload
+def find(context: Context) -> Findings:
+    if not context.has_steps or not len(context.items):  # with no steps, it is mostly the model's upload
         return
-    timeline, chosen, calls = scene.timeline, _copies_in(scene), calls_in(scene)
+    timeline, chosen, calls = context.timeline, _copies_in(context), calls_in(context)
     rows = timeline.work.rows[timeline.copies.items[chosen]]
-    blocked, blocked_ns = timeline.spans(calls), scene.per_step(scene.events.durations(calls))
-    idle_ns = scene.idle_caused(np.flatnonzero(np.isin(timeline.blocking.rows, calls))).sum()
-    busy = timeline.work.spans(scene.device_items[~is_in(scene.device_items, timeline.copies.items[chosen])])
+    blocked, blocked_ns = timeline.spans(calls), context.per_step(context.events.durations(calls))
+    idle_ns = context.idle_caused(np.flatnonzero(np.isin(timeline.blocking.rows, calls))).sum()
+    busy = timeline.work.spans(
+        context.device_items[~is_in(context.device_items, timeline.copies.items[chosen])]
+    )
     # While the host waits behind other work, the device loses nothing.
     lost_ns = blocked.total_ns - busy.within(*blocked).sum() + idle_ns
-    cost_ns = min(blocked_ns, scene.per_step(int(lost_ns)))
-    if not (scene.matters(blocked_ns, _LEAST_BLOCKED_SHARE) and scene.matters(cost_ns, _LEAST_SHARE)):
+    cost_ns = min(blocked_ns, context.per_step(int(lost_ns)))
+    if not (context.matters(blocked_ns, _LEAST_BLOCKED_SHARE) and context.matters(cost_ns, _LEAST_SHARE)):
         return
-    sizes, lengths = scene.trace.sides.copied_bytes.at(rows), scene.events.durations(rows) + 1
-    size = f" ({size_text(scene.per_step(sizes))})" if (sizes >= 0).all() else ""
+    sizes, lengths = context.trace.sides.copied_bytes.at(rows), context.events.durations(rows) + 1
+    size = f" ({size_text(context.per_step(sizes))})" if (sizes >= 0).all() else ""
     is_pageable, may_be_pageable, is_upload = (
-        2 * lengths[scene.trace.is_named(pattern, rows)].sum() >= lengths.sum()
+        2 * lengths[context.trace.is_named(pattern, rows)].sum() >= lengths.sum()
         for pattern in (PAGEABLE_COPY, MAYBE_PAGEABLE_COPY, _TO_DEVICE)
     )
     sort = "pageable" if is_pageable else "blocking, perhaps pageable," if may_be_pageable else "blocking"
     message = (
-        f"A {sort} copy to the {'device' if is_upload else 'host'} runs {scene.how_often(len(rows))}{size} "
+        f"A {sort} copy to the {'device' if is_upload else 'host'} runs {context.how_often(len(rows))}{size} "
         f"and holds the host for {duration_text(blocked_ns)}. "
         f"The device computes nothing for {duration_text(cost_ns)} as a result."
     )
@@ -63,5 +67,5 @@ def find(scene: Scene) -> Findings:
         if is_upload
         else "Copy into a pinned tensor with non_blocking=True, and read it after a later sync."
     )
-    longest = calls[scene.events.durations(calls) * 4 >= scene.events.durations(calls).max()]
-    yield scene.finding(cost_ns, scene.place(longest), message, advice)
+    longest = calls[context.events.durations(calls) * 4 >= context.events.durations(calls).max()]
+    yield context.finding(cost_ns, context.place(longest), message, advice)

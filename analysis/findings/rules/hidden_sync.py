@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
+from pprof_run.analysis.findings.context import Context, Findings
 from pprof_run.analysis.findings.rules import blocking_copy
-from pprof_run.analysis.findings.scene import Findings, Scene
 from pprof_run.analysis.timeline.sources import source_lines
 from pprof_run.model.columns import NONE, group, intern, sum_by
 from pprof_run.model.text import duration_text
@@ -28,31 +28,31 @@ _ADVICE = {
 }
 
 
-def find(scene: Scene) -> Findings:
-    if not len(scene.items):
+def find(context: Context) -> Findings:
+    if not len(context.items):
         return
-    timeline, events, blocking = scene.timeline, scene.events, scene.timeline.blocking
-    chosen = scene.blocking[~np.isin(blocking.rows[scene.blocking], blocking_copy.calls_in(scene))]
-    rows, cost = blocking.rows[chosen], scene.idle_caused(chosen)
-    is_single = np.count_nonzero(cost) <= len(scene.steps)  # reading the loss is normal
-    if not scene.matters(scene.per_step(cost), _LEAST_SHARE_OF_ALL * (2 if is_single else 1)):
+    timeline, events, blocking = context.timeline, context.events, context.timeline.blocking
+    chosen = context.blocking[~np.isin(blocking.rows[context.blocking], blocking_copy.calls_in(context))]
+    rows, cost = blocking.rows[chosen], context.idle_caused(chosen)
+    is_single = np.count_nonzero(cost) <= len(context.steps)  # reading the loss is normal
+    if not context.matters(context.per_step(cost), _LEAST_SHARE_OF_ALL * (2 if is_single else 1)):
         return
     op = timeline.tree.names(timeline.tree.outermost_op(timeline.tree.around(rows)))
     examples, groups = group(op, intern(source_lines(timeline, rows))[1], events.name[rows])
     costs, calls = sum_by(groups, cost, len(examples)), np.bincount(groups)
-    least_calls = max(len(scene.steps) // 2, 2) if scene.has_steps else _LEAST_CALLS_WITH_NO_STEPS
+    least_calls = max(len(context.steps) // 2, 2) if context.has_steps else _LEAST_CALLS_WITH_NO_STEPS
     for at in np.argsort(-costs, kind="stable")[:_MOST_PLACES]:
-        cost_ns, own = scene.per_step(costs[at]), rows[groups == at]
-        if calls[at] < least_calls or not scene.matters(cost_ns, _LEAST_SHARE_OF_ONE):
+        cost_ns, own = context.per_step(costs[at]), rows[groups == at]
+        if calls[at] < least_calls or not context.matters(cost_ns, _LEAST_SHARE_OF_ONE):
             continue
-        (site,) = scene.trace.sides.sites.records_at(own[:1])
+        (site,) = context.trace.sides.sites.records_at(own[:1])
         name = op[examples[at]]
-        recorded = scene.name(own[0]) if name == NONE else scene.trace.strings[name]
+        recorded = context.name(own[0]) if name == NONE else context.trace.strings[name]
         what = site.ops[0] if site and site.ops else recorded
         message = (
-            f"{what} waits for the device {scene.how_often(calls[at])}, for "
-            f"{duration_text(scene.per_step(events.durations(own)))}. The device then stands idle for "
+            f"{what} waits for the device {context.how_often(calls[at])}, for "
+            f"{duration_text(context.per_step(events.durations(own)))}. The device then stands idle for "
             f"{duration_text(cost_ns)}."
         )
         advice = next(text for words, text in _ADVICE.items() if re.search(words, what))
-        yield scene.finding(cost_ns, scene.place(own), message, advice)
+        yield context.finding(cost_ns, context.place(own), message, advice)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pprof_run.analysis.findings.scene import MILLISECOND, Findings, Scene
+from pprof_run.analysis.findings.context import MILLISECOND, Context, Findings
 from pprof_run.model.columns import NONE, distinct, is_in
 from pprof_run.model.text import duration_text
 
@@ -12,32 +12,32 @@ _TINY_KERNEL_NS = 50_000
 _LONGEST_GAP_NS = MILLISECOND  # in a longer one, the host is doing something other than launching
 
 
-def find(scene: Scene) -> Findings:
-    if not len(scene.items):
+def find(context: Context) -> Findings:
+    if not len(context.items):
         return
-    work = scene.timeline.work
-    kernels = scene.items[work.kernel_class[scene.items] != NONE]
-    launches = scene.per_step(len(distinct(work.call[kernels])))
-    if launches < (_LEAST_LAUNCHES if scene.has_steps else _LEAST_WITH_NO_STEPS):
+    work = context.timeline.work
+    kernels = context.items[work.kernel_class[context.items] != NONE]
+    launches = context.per_step(len(distinct(work.call[kernels])))
+    if launches < (_LEAST_LAUNCHES if context.has_steps else _LEAST_WITH_NO_STEPS):
         return
     typical_ns = int(np.median((work.end - work.start)[kernels]))
-    items = scene.device_items
+    items = context.device_items
     idle_since, following = np.maximum.accumulate(work.end[items])[:-1], items[1:]
     gap = work.start[following] - idle_since
     starved = (gap > 0) & (gap < _LONGEST_GAP_NS) & (work.queued[following] > idle_since)
-    starved &= is_in(following, scene.items)
-    cost_ns = scene.per_step(int(gap[starved].sum() - scene.idle_caused(scene.blocking).sum()))
-    if typical_ns > _TINY_KERNEL_NS or not scene.matters(cost_ns, _LEAST_SHARE):
+    starved &= is_in(following, context.items)
+    cost_ns = context.per_step(int(gap[starved].sum() - context.idle_caused(context.blocking).sum()))
+    if typical_ns > _TINY_KERNEL_NS or not context.matters(cost_ns, _LEAST_SHARE):
         return
     caveat = " The profiler slows each launch, so that is an upper bound." * (
-        scene.trace.run.collector != "native"
+        context.trace.run.collector != "native"
     )
     message = (
-        f"The host launches {launches:,} kernels {scene.each}, typically of {duration_text(typical_ns)}, "
+        f"The host launches {launches:,} kernels {context.each}, typically of {duration_text(typical_ns)}, "
         f"and the device waits {duration_text(cost_ns)} for the next one.{caveat}"
     )
     advice = (
         'Launch fewer, larger kernels: torch.compile(mode="reduce-overhead") or CUDA graphs, a larger batch, '
         "and fused=True on the optimizer."
     )
-    yield scene.finding(cost_ns, scene.launch_place(following[starved]), message, advice)
+    yield context.finding(cost_ns, context.launch_place(following[starved]), message, advice)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pprof_run.analysis.findings.scene import Findings, Place, Scene
+from pprof_run.analysis.findings.context import Context, Findings, Place
 from pprof_run.model.columns import NONE, Ints, sum_by
 from pprof_run.model.kinds import Kind
 from pprof_run.model.text import size_text
@@ -18,17 +18,17 @@ _ADVICE = (
 )
 
 
-def find(scene: Scene) -> Findings:
-    if not scene.has_steps:
+def find(context: Context) -> Findings:
+    if not context.has_steps:
         return
-    for what, index, sizes, place in [*_from_allocations(scene), *_from_samples(scene)][:1]:
+    for what, index, sizes, place in [*_from_allocations(context), *_from_samples(context)][:1]:
         each = size_text(int(sizes[-1] - sizes[0]) // int(index[-1] - index[0]))
         message = (
             f"{what} grows by {each} a step: from {size_text(int(sizes[0]))} after step {index[0]} "
             f"to {size_text(int(sizes[-1]))} after step {index[-1]}."
         )
-        advice = _ADVICE + " Run with --memory to see the line." * ("memory" not in scene.trace.run.detail)
-        yield scene.finding(0, place, message, advice)
+        advice = _ADVICE + " Run with --memory to see the line." * ("memory" not in context.trace.run.detail)
+        yield context.finding(0, place, message, advice)
 
 
 def _climbs(index: Ints, sizes: Ints, least_bytes: int) -> bool:
@@ -39,34 +39,34 @@ def _climbs(index: Ints, sizes: Ints, least_bytes: int) -> bool:
     return bool((np.diff(sizes) > 0).mean() >= _LEAST_RISES and (sizes[-1] - sizes[late]) * 6 >= growth)
 
 
-def _from_allocations(scene: Scene) -> Iterator[tuple[str, Ints, Ints, Place]]:
-    if not len(scene.own(Kind.INSTANT)):
+def _from_allocations(context: Context) -> Iterator[tuple[str, Ints, Ints, Place]]:
+    if not len(context.own(Kind.INSTANT)):
         return
-    attribution, allocations = scene.facts.attribution, scene.facts.allocations
+    attribution, allocations = context.facts.attribution, context.facts.allocations
     for device, (pid, name) in enumerate(allocations.devices):
         events = np.flatnonzero(allocations.device == device)
         sizes = np.append(0, allocations.total[events])[
-            allocations.time[events].searchsorted(scene.end, "right")
+            allocations.time[events].searchsorted(context.end, "right")
         ]
-        if pid == scene.process.pid and _climbs(scene.steps.index, sizes, _LEAST_TENSOR_BYTES):
-            kept = events[(allocations.size[events] > 0) & scene.contain(allocations.time[events])]
+        if pid == context.process.pid and _climbs(context.steps.index, sizes, _LEAST_TENSOR_BYTES):
+            kept = events[(allocations.size[events] > 0) & context.contain(allocations.time[events])]
             ended_by = allocations.ended_by[kept]
-            outlives = (ended_by == NONE) | (allocations.time[ended_by] > scene.end[-1])
+            outlives = (ended_by == NONE) | (allocations.time[ended_by] > context.end[-1])
             kept, (places, line) = kept[outlives & (allocations.root[kept] != NONE)], attribution.lines
             by_line = sum_by(
                 line[attribution.charged[allocations.root[kept]]], allocations.size[kept], len(places)
             )
             place = places[by_line.argmax()] if len(kept) else (None, None)
-            yield f"Tensor memory on {name}", scene.steps.index, sizes, place
+            yield f"Tensor memory on {name}", context.steps.index, sizes, place
 
 
-def _from_samples(scene: Scene) -> Iterator[tuple[str, Ints, Ints, Place]]:
-    samples = np.array(scene.all_steps.memory, np.int64).reshape(-1, 3)
+def _from_samples(context: Context) -> Iterator[tuple[str, Ints, Ints, Place]]:
+    samples = np.array(context.all_steps.memory, np.int64).reshape(-1, 3)
     index, resident, on_device = samples[
-        np.isin(samples[:, 0], scene.all_steps.index[scene.all_steps.steady])
+        np.isin(samples[:, 0], context.all_steps.index[context.all_steps.steady])
     ].T
     if _climbs(index, on_device, _LEAST_TENSOR_BYTES):
         yield "Tensor memory on the GPU", index, on_device, (None, None)
-    is_kinetos_too = scene.trace.run.devices_collected or scene.trace.run.collector == "kineto"
+    is_kinetos_too = context.trace.run.devices_collected or context.trace.run.collector == "kineto"
     if not is_kinetos_too and _climbs(index, resident, _LEAST_RESIDENT_BYTES):
         yield "Resident memory", index, resident, (None, None)

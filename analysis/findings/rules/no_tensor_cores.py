@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from pprof_run.analysis.findings.scene import Findings, Scene
+from pprof_run.analysis.findings.context import Context, Findings
 from pprof_run.model.columns import sum_by
 
 _LEAST_SHARE = 0.1
@@ -29,27 +29,30 @@ _FAULTS = {
 }
 
 
-def find(scene: Scene) -> Findings:
-    if not len(scene.items):
+def find(context: Context) -> Findings:
+    if not len(context.items):
         return
-    work = scene.timeline.work
-    left = scene.items[(work.end - work.start)[scene.items] >= _LARGE_NS]
+    work = context.timeline.work
+    left = context.items[(work.end - work.start)[context.items] >= _LARGE_NS]
     for pattern, (fault, advice) in _FAULTS.items():
-        matches = scene.trace.is_named(pattern, work.rows[left])
+        matches = context.trace.is_named(pattern, work.rows[left])
         items, left = left[matches], left[~matches]
         lengths = (work.end - work.start)[items]
-        if scene.matters(total_ns := scene.per_step(lengths), _LEAST_SHARE) and _has_tensor_cores(scene):
-            name = scene.trace.strings[sum_by(work.name[items], lengths, len(scene.trace.strings)).argmax()]
+        if context.matters(total_ns := context.per_step(lengths), _LEAST_SHARE) and _has_tensor_cores(
+            context
+        ):
+            name = context.trace.strings[
+                sum_by(work.name[items], lengths, len(context.trace.strings)).argmax()
+            ]
             short = re.split(r"[ :]", re.split(r"[<(]", name)[0])[-1][:60]
-            message = (
-                f"Large matmuls and convolutions take {scene.amount(total_ns)} {fault}, most of all {short}."
-            )
-            yield scene.finding(int(total_ns * _SAVED), scene.launch_place(items), message, advice)
+            amount = context.amount(total_ns)
+            message = f"Large matmuls and convolutions take {amount} {fault}, most of all {short}."
+            yield context.finding(int(total_ns * _SAVED), context.launch_place(items), message, advice)
 
 
-def _has_tensor_cores(scene: Scene) -> bool:
-    devices = listed if isinstance(listed := scene.trace.metadata.get("deviceProperties"), list) else []
+def _has_tensor_cores(context: Context) -> bool:
+    devices = listed if isinstance(listed := context.trace.metadata.get("deviceProperties"), list) else []
     majors = [each.get("computeMajor") for each in devices if isinstance(each, dict)]
     if known := [major for major in majors if isinstance(major, int)]:
         return bool(np.min(known) >= _FIRST_WITH_TENSOR_CORES)
-    return bool(scene.trace.is_named(_HAS_THEM, scene.timeline.work.rows[scene.items]).any())
+    return bool(context.trace.is_named(_HAS_THEM, context.timeline.work.rows[context.items]).any())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pprof_run.analysis.findings.scene import Findings, Scene
+from pprof_run.analysis.findings.context import Context, Findings
 from pprof_run.analysis.tables.host.compilation import COMPILATION
 from pprof_run.analysis.timeline.compilation import FRAME
 from pprof_run.model.kinds import HOST_RANGES
@@ -13,17 +13,17 @@ _WARM_UP_STEPS = 2  # the second compiles for dynamic shapes if the input has ch
 _LEAST_WITH_NO_STEPS = 2
 
 
-def find(scene: Scene) -> Findings:
-    steps, compiled = scene.all_steps, scene.facts[COMPILATION]
+def find(context: Context) -> Findings:
+    steps, compiled = context.all_steps, context.facts[COMPILATION]
     # A trace from elsewhere begins wherever its author thought the warm-up over.
-    first = _WARM_UP_STEPS if scene.trace.run.collector else 0
+    first = _WARM_UP_STEPS if context.trace.run.collector else 0
     late = steps.take((steps.phase == Phase.COMPILE) & (steps.index >= first))
-    if compiled and not compiled.recompiles and "all" in (scene.trace.run.scopes or ["all"]):
+    if compiled and not compiled.recompiles and "all" in (context.trace.run.scopes or ["all"]):
         return  # those steps reached new code
-    rows = scene.own(*HOST_RANGES) if compiled else np.empty(0, np.int64)
-    rows = rows[scene.trace.is_named(FRAME, rows)]
+    rows = context.own(*HOST_RANGES) if compiled else np.empty(0, np.int64)
+    rows = rows[context.trace.is_named(FRAME, rows)]
     if len(late):
-        usual_ns = scene.step_ns if scene.has_steps else 0
+        usual_ns = context.step_ns if context.has_steps else 0
         total_ns = int((late.durations - usual_ns).clip(min=0).sum())
         when = f" in {steps_text(stretches(late.index.tolist()))}"
     elif (
@@ -37,4 +37,4 @@ def find(scene: Scene) -> Findings:
         "pad to a few sizes. If a Python number varies, pass it as a tensor."
     )
     message = f"torch.compile compiled again{when}, for {duration_text(total_ns)} in all."
-    yield scene.finding(total_ns // max(len(steps), 1), scene.place(rows[1:]), message, advice)
+    yield context.finding(total_ns // max(len(steps), 1), context.place(rows[1:]), message, advice)

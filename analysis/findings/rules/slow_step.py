@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from pprof_run.analysis.findings.context import MILLISECOND, Context, Findings, Place
 from pprof_run.analysis.findings.rules import input_bound, untraced_time
-from pprof_run.analysis.findings.scene import MILLISECOND, Findings, Place, Scene
 from pprof_run.analysis.timeline.steps import PROFILER_STEP
 from pprof_run.model.columns import NONE, Ints, Mask, sum_by
 from pprof_run.model.spans import Spans
@@ -18,17 +18,17 @@ _CONDITIONS = ((1, 500, 0), (1, 100, 0.05), (1, 50, 0.3), (2, 25, 0.25), (3, 15,
 _MOST_NAMED = 3
 
 
-def find(scene: Scene) -> Findings:
-    steps = scene.all_steps.take(scene.all_steps.phase == Phase.STEADY)
+def find(context: Context) -> Findings:
+    steps = context.all_steps.take(context.all_steps.phase == Phase.STEADY)
     if len(steps) < _LEAST_STEPS:
         return
     # What has a rule of its own, or is another rank's doing, does not count.
-    others = scene.timeline.spans(scene.waits.collections).union(scene.waits.in_collectives)
-    if input_bound.waiting_ns(scene):
-        others = others.union(scene.timeline.spans(scene.waits.loading))
+    others = context.timeline.spans(context.waits.collections).union(context.waits.in_collectives)
+    if input_bound.waiting_ns(context):
+        others = others.union(context.timeline.spans(context.waits.loading))
     own_ns = steps.durations - others.within(steps.start, steps.end)
-    excess = own_ns - scene.step_ns
-    is_far = own_ns > _FACTOR * scene.step_ns
+    excess = own_ns - context.step_ns
+    is_far = own_ns > _FACTOR * context.step_ns
     if not any(
         len(late := excess[is_far & (excess >= least * MILLISECOND)]) >= count
         and late.sum() >= share * steps.durations.sum()
@@ -41,25 +41,25 @@ def find(scene: Scene) -> Findings:
     spacing = np.unique(np.diff(slow))
     is_regular = len(slow) > _MOST_NAMED and len(spacing) == 1 and spacing[0] > 1
     rhythm = f", one in every {spacing[0]:,}," if is_regular else ""
-    difference, place, advice = _difference(scene, np.isin(scene.steps.index, slow))
+    difference, place, advice = _difference(context, np.isin(context.steps.index, slow))
     message = (
         f"{which.capitalize()}{rhythm} took "
         f"{'up to ' * (len(slow) > 1)}{duration_text(int(steps.durations[is_slow].max()))}, "
-        f"against a median of {duration_text(scene.step_ns)}.{difference}"
+        f"against a median of {duration_text(context.step_ns)}.{difference}"
     )
-    yield scene.finding(int(excess[is_slow].sum()) // len(steps), place, message, advice)
+    yield context.finding(int(excess[is_slow].sum()) // len(steps), place, message, advice)
 
 
-def _difference(scene: Scene, is_slow: Mask) -> tuple[str, Place, str]:
+def _difference(context: Context, is_slow: Mask) -> tuple[str, Place, str]:
     """What takes longer in the slow steps than in the others."""
     advice = "If that is a checkpoint, a log or an evaluation, run it less often or in the background."
     if not is_slow.any() or is_slow.all():
         return "", (None, None), advice
-    events, tree = scene.events, scene.timeline.tree
-    nodes = np.flatnonzero(scene.trace.pids(tree.rows) == scene.process.pid)
-    nodes = nodes[~scene.trace.is_named(PROFILER_STEP, tree.rows[nodes])]
-    rows, slow_spans = tree.rows[nodes], Spans.of(scene.start[is_slow], scene.end[is_slow])
-    in_slow, in_any = slow_spans.contain(events.start[rows]), scene.contain(events.start[rows])
+    events, tree = context.events, context.timeline.tree
+    nodes = np.flatnonzero(context.trace.pids(tree.rows) == context.process.pid)
+    nodes = nodes[~context.trace.is_named(PROFILER_STEP, tree.rows[nodes])]
+    rows, slow_spans = tree.rows[nodes], Spans.of(context.start[is_slow], context.end[is_slow])
+    in_slow, in_any = slow_spans.contain(events.start[rows]), context.contain(events.start[rows])
 
     def more(amounts: Ints, where: Mask, everywhere: Mask, keys: Ints) -> Ints:
         slow, others = (
@@ -68,26 +68,26 @@ def _difference(scene: Scene, is_slow: Mask) -> tuple[str, Place, str]:
         )
         return slow // int(is_slow.sum()) - others // int((~is_slow).sum())
 
-    extra = more(scene.timeline.self_ns[nodes], in_slow, in_any, events.name[rows])
-    gaps = untraced_time.gaps_in(scene)
+    extra = more(context.timeline.self_ns[nodes], in_slow, in_any, events.name[rows])
+    gaps = untraced_time.gaps_in(context)
     lengths, gap_in_slow = gaps.end - gaps.start, slow_spans.contain(gaps.start)
     untraced = int(more(lengths, gap_in_slow, np.ones_like(gap_in_slow), np.zeros_like(lengths))[0])
     if untraced * 0.9 > extra.max():
         longest = np.arange(len(lengths)) == (lengths * gap_in_slow).argmax()
-        before, after = untraced_time.neighbours(scene, gaps.take(longest))
-        where = untraced_time.between(scene, before, after)
-        place = scene.place(after[after != NONE])
+        before, after = untraced_time.neighbours(context, gaps.take(longest))
+        where = untraced_time.between(context, before, after)
+        place = context.place(after[after != NONE])
         return f" {duration_text(untraced)} more is spent outside any op, {where}.", place, advice
     culprits = nodes[in_slow & (events.name[rows] == extra.argmax())]
     if not len(culprits):
         return "", (None, None), advice
-    name = scene.name(tree.rows[culprits[0]])
+    name = context.name(tree.rows[culprits[0]])
     if name.startswith("enumerate("):
         name = "waiting for data"
         advice = "If each epoch starts slowly, give the DataLoader persistent_workers=True."
     elif tree.is_op[culprits[0]]:
         advice += " If the inputs are larger there, batch them by size."
-    longest = culprits[scene.timeline.self_ns[culprits] * 2 >= scene.timeline.self_ns[culprits].max()]
+    longest = culprits[context.timeline.self_ns[culprits] * 2 >= context.timeline.self_ns[culprits].max()]
     outermost = tree.outermost_op(longest)
-    place = scene.place(tree.rows[np.where(outermost == NONE, longest, outermost)])
+    place = context.place(tree.rows[np.where(outermost == NONE, longest, outermost)])
     return f" {duration_text(int(extra.max()))} more goes to {name}.", place, advice

@@ -67,9 +67,10 @@ def breakdown_rows(facts: Facts) -> list[BreakdownRow]:
             claimed = claimed.union(spans.near(start.min(), end.max()))
             parts[part], so_far = (covered := claimed.within(start, end)) - so_far, covered
         items = work.items_of_device[device]
+        wall_ns = end - start - parts.pop("unrecorded")
         parts |= {
-            "wall_ns": end - start,
-            "idle_ns": end - start - busy.within(start, end),
+            "wall_ns": wall_ns,
+            "idle_ns": wall_ns - busy.within(start, end),
             "idle_host_ns": end - start - so_far,
             "all_communication_ns": work.spans(items[work.is_collective[items]]).within(start, end),
         }
@@ -118,6 +119,7 @@ class _Claims:
         yield "compute_ns", work.spans(items[(work.kernel_class[items] != NONE) & ~work.is_collective[items]])
         yield "communication_ns", work.spans(items[work.is_collective[items]])
         yield "copy_ns", busy
+        yield "unrecorded", self._holes
 
         delayed = self._delayed[device]
         stream_waits = Spans.of(waits.ready[delayed], work.start[waits.target[delayed]])
@@ -129,7 +131,7 @@ class _Claims:
         yield "idle_launch_delay_ns", Spans.of((gap_end - ready_ns)[is_brief], gap_end[is_brief])
         yield "idle_unresolved_ns", queued
 
-        yield "idle_profiler_ns", _union(self._profiling, hosts, self._holes)
+        yield "idle_profiler_ns", _union(self._profiling, hosts)
         yield "idle_data_ns", _union(self._loading, hosts)
         launchers = timeline.works_for[timeline.events.lane[work.call[items[work.launched[items]]]]]
         yield "idle_in_sync_ns", _union(self._blocked, distinct(launchers).tolist())

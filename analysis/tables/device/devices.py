@@ -13,6 +13,7 @@ from pprof_run.analysis.tables.table import Facts, Table
 from pprof_run.analysis.timeline.gauges import gauges_by_pid, gauges_without_a_track
 from pprof_run.analysis.timeline.work import devices_by_pid
 from pprof_run.model.run import Process
+from pprof_run.model.spans import Spans
 from pprof_run.model.system import THROTTLE_REASONS, Gauges, Readings
 
 _MEANS = ("mean_utilization_percent", "mean_power_watts", "mean_clock_mhz")
@@ -44,7 +45,9 @@ def device_rows(facts: Facts) -> list[DeviceRow]:
     for at, device in work.devices.items():
         busy, items = work.busy[at], work.items_of_device[at]
         earlier = work.spans(items[timeline.ends_later[work.rows[items]]])  # counted in an earlier piece
-        span_ns = int(busy.end[-1] - (earlier.end[-1] if len(earlier.end) else busy.start[0]))
+        span = np.array([[earlier.end[-1] if len(earlier.end) else busy.start[0]], [busy.end[-1]]])
+        unrecorded = busy.union(Spans.of_pairs(facts.trace.run.holes)).within(*span) - busy.within(*span)
+        span_ns = int((span[1] - span[0] - unrecorded)[0])
         load, (rank, number, backend, uuid) = (busy.total_ns - earlier.total_ns, span_ns), device
         rows.append(DeviceRow(rank, number, *load, backend, _joined(names[device]), uuid=uuid))
     return rows

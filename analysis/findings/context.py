@@ -1,4 +1,4 @@
-"""`Scene`: what a rule looks at: one process, in its steady steps."""
+"""`Context`: what a rule looks at: one process, in its steady steps."""
 
 import functools
 from collections import Counter
@@ -28,7 +28,7 @@ def count_text(count: float) -> str:
     return f"{count:,.{0 if count >= 10 else 1}f}".removesuffix(".0")
 
 
-class Scene:
+class Context:
     """With no steady step, all from the first op to the last stands in as one."""
 
     def __init__(self, facts: Facts, process: Process) -> None:
@@ -115,7 +115,8 @@ class Scene:
 
     def exposed(self, spans: Spans) -> Ints:
         """In each step, the part of the host's time that the device does not fill with work."""
-        return self.in_each_step(spans.union(self.device_busy)) - self.in_each_step(self.device_busy)
+        unseen = self.device_busy.union(Spans.of_pairs(self.trace.run.holes))  # a pause is no fault either
+        return self.in_each_step(spans.union(unseen)) - self.in_each_step(unseen)
 
     def per_step(self, total: Ints | int) -> int:
         return int(np.sum(total)) // max(len(self.start), 1)
