@@ -1,14 +1,18 @@
+import gc
 import os
 from unittest import mock
 
 import pytest
 
+from pprof_run.cli.tuning import tune_for_columns
 from support import made_up
 from support.builds import BUILDS, simulator_environment
 from support.commands import Shell
 
 os.environ["PPROF_RUN_CACHE_DIR"] = str(BUILDS)
 os.environ["OMP_WAIT_POLICY"] = "passive"  # the other tests need the cores that idle threads would spin on
+tune_for_columns()
+gc.set_threshold(100_000)  # parsing a large trace's JSON would set off many full collections
 for name in ("RANK", "COLUMNS", "FORCE_COLOR"):
     os.environ.pop(name, None)
 

@@ -4,11 +4,10 @@ from collections import Counter
 
 import pytest
 
-from pprof_run.readers.chrome.reader import read_chrome
 from support import programs
 from support.commands import calls_in, complete_events, load_json
 from support.made_up import call, event, export, kernel, launch, op, scope, summary_of
-from support.shared import each_real_trace, export_of_real, load_in_perfetto, summary_of_real
+from support.shared import each_real_trace, export_of_real, load_in_perfetto, real_trace, summary_of_real
 
 both_collectors = pytest.mark.parametrize("collector", ["native", "kineto"])
 
@@ -67,4 +66,4 @@ def test_exported_again_it_gives_the_same_summary_and_loads_in_perfetto(path, tm
     again.write_text(export_of_real("chrome", path))
     assert summary_of(again) == summary_of_real(path)
     marks = calls_in(again, "critical_path").total()
-    assert load_in_perfetto(again)["slices"] == len(read_chrome(path).events) + marks
+    assert load_in_perfetto(again)["slices"] == len(real_trace(path).events) + marks

@@ -1,6 +1,5 @@
 """Workers and ranks."""
 
-import time
 from importlib.metadata import version
 
 from support.commands import complete_events, load_json
@@ -22,17 +21,21 @@ LOADING = """
 """
 
 DDP = """
-    import datetime, sys, time, torch, torch.distributed as dist
-    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=20))
+    import datetime, os, sys, time, torch, torch.distributed as dist
+    hangs, meeting = sys.argv[1:] == ["hang"], {}
+    if hangs:
+        child = os.fork()
+        meeting = {"init_method": f"file://{os.getcwd()}/store", "rank": int(not child), "world_size": 2}
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=60), **meeting)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
     optimizer = torch.optim.SGD(model.parameters())
     for at in range(12):
         loss = model(torch.ones(4)).sum()
         if dist.get_rank() == 1:
             with torch.profiler.record_function("dawdling"):
-                time.sleep(60 if sys.argv[1:] == ["hang"] and at == 6 else 0.05)
-        elif at == 6:
-            print("waiting", flush=True)
+                time.sleep(60 if hangs and at == 6 else 0.05)
+        elif hangs and at == 6:
+            os.system(f"(sleep 1; kill {os.getpid()} {child}) &")
         loss.backward()
         optimizer.step()
 """
@@ -81,11 +84,7 @@ def test_torchrun_names_the_straggler(shell):
 
 def test_a_rank_that_hangs_is_named(shell):
     shell.write("ddp.py", DDP)
-    job = shell.start("pprof-run", *TORCHRUN, "ddp.py", "hang", env=LOOPBACK)
-    assert job.stdout.readline() == "waiting\n"
-    time.sleep(1)
-    job.terminate()
-    job.communicate()
+    assert shell.run_warm("pprof-run", "ddp.py", "hang", env=LOOPBACK).returncode
     notices = "".join(shell.summarize("trace.json")["notices"])
     assert "Rank 1 got stuck" in notices and "It was in dawdling" in notices
 

@@ -33,14 +33,14 @@ def each_real_trace():
 
 
 @functools.cache
-def _real_trace(path):
+def real_trace(path):
     return read_traces([path])
 
 
 @functools.cache
 def export_of_real(name, path, **view):
     """Several tests ask, and the large ones take a second to read."""
-    return made_up.export_trace(name, _real_trace(path), **view)
+    return made_up.export_trace(name, real_trace(path), **view)
 
 
 def summary_of_real(path, **view):
