@@ -48,6 +48,7 @@ def test_kineto_gives_up_on_a_hung_device_even_where_no_thread_starts_at_exit(sh
         x = torch.empty(8, device="cuda").neg_()
         torch.cuda._sleep(10**15)
         sys.modules["_pprof_run_agent.devices.kineto.cycles"].LONGEST_LAST_WAIT_S = 0.2
+        torch.cuda.device_count()  # which is remembered, or torch would ask AMD's library
         torch.version.hip = "7.0" * {is_rocm}
         _thread.start_new_thread = None  # as in Python 3.12.1
     """

@@ -15,7 +15,8 @@ from support.commands import BIN, Shell
 LOOKS_AROUND = """
     import os, signal, sys
     print(sys.argv, sys.path, __name__, sys.flags, sys.executable, input())
-    print(sorted(name for name in sys.modules if "pprof_run" not in name and name != "sitecustomize"))
+    hide_nothing = {"sitecustomize", *sys.builtin_module_names}
+    print(sorted(name for name in sys.modules if "pprof_run" not in name and name not in hide_nothing))
     print([signal.getsignal(number) for number in range(1, 32)], signal.pthread_sigmask(0, []))
     print(os.listdir("/proc/self/fd"))
     import torch
