@@ -1,6 +1,11 @@
 """Our device figures beside Holistic Trace Analysis's, on the real traces.
 
 Usage: python benchmarks/against_hta.py
+
+HTA 0.5.0 rounds to whole microseconds, and counts sync events as work. Three figures mean other things there:
+- Idle for want of a launch sums each stream's gaps, even while another stream works. Ours is the device's.
+- Copy bandwidth averages each copy's rate. We divide bytes by time.
+- The critical path lacks the host's time before the first op and between ops.
 """
 
 import json

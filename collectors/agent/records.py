@@ -1,6 +1,9 @@
 """The records of a spool's streams. The reader takes these numbers from here, and so does the C++.
 
-docs/formats.md says what each record holds.
+A chunk starts with its thread's id (4 bytes), the low bits of its pthread id (4) and its name.
+Then come little-endian records of `ticks` (8 bytes), `value` (4) and `head` (4). The head's top byte
+is a tag, and the rest an operand. The head is written last, so 0 means no record.
+Each stream numbers its texts from 0, in order.
 """
 
 from enum import IntEnum
@@ -15,32 +18,42 @@ OVER_LIMIT = -1  # in place of the errno that stopped the recording
 
 
 class Tag(IntEnum):
-    """Where several records make one note, this is the first, and the others count up from it."""
+    """Where several records make one note, this is the first, and the others count up from it.
 
-    FIRST_SCOPE = 1  # plus torch's RecordScope
+    The comments give `ticks | value | operand`, with commas between the records of a note.
+    """
+
+    FIRST_SCOPE = 1  # plus torch's RecordScope. An event's start | its duration | its name
     USER_SCOPE = 8
-    LATE_END = 64
-    TEXT = 65
-    CLOCK = 66
-    SITE = 67
-    SPAN = 69
-    FORWARD = 72
-    BACKWARD = 73
-    DEBUG_HANDLE = 74
-    SHAPES = 75
-    STACK = 76
-    REPORT = 77
-    MEMORY = 80
-    PARAMETER = 85
-    STEP = 87
-    COLLECTION = 89
+    # An event ends in another chunk or stream than it began in, or after 2**32 ticks.
+    LATE_END = 64  # its end | the index of its record | that record's stream
+    TEXT = 65  # bytes in place of ticks and value, up to a NUL
+    CLOCK = 66  # now | the low bits of the nanoseconds since the run began | the high bits
+    SITE = 67  # of what may have blocked: start, end | | the ops around it and the stack, a line each
+    # From a backend's timing events, the last two in nanoseconds since the run began.
+    SPAN = 69  # launch, start, end | thread, device | the op's name
+    # The next five are about the last event.
+    FORWARD = 72  # its sequence number | torch's id of the forward thread
+    BACKWARD = 73  # the same
+    DEBUG_HANDLE = 74  # in ticks
+    SHAPES = 75  # | | JSON members
+    STACK = 76  # | the modules | the frames
+    REPORT = 77  # a backend's: start, end in nanoseconds since 1970, debug handle | | name, backend
+    # An allocation or a free. The address is 0 if it failed.
+    MEMORY = 80  # time, address, bytes, total allocated, total reserved | device type, its index + 1
+    PARAMETER = 85  # time, the address of an allocation
+    STEP = 87  # end, start or 0 for the run's | what ended it, flags
+    COLLECTION = 89  # of garbage: end, start | generation | the frames, for a long one
     CLOSED = 91
     # From version 2.
-    WATERMARK = 92
-    LOST = 93
-    COLLECTIVE = 94
-    CALL = 96
-    ACTIVITY = 98
+    WATERMARK = 92  # in ticks
+    LOST = 93  # how many device records | a Loss
+    COLLECTIVE = 94  # start, end | | its sizes, group and name, a line each
+    CALL = 96  # to the runtime or driver: start, end | correlation, pthread id | name, an Activity
+    # start, end, bytes or event id or grid, block, graph node
+    # | correlation, stream, context, the bits that tell its sort, graph
+    # | a kernel's mangled name, an Activity, device + 1, shared memory
+    ACTIVITY = 98  # a grid or block is x, y and z in 32, 16 and 16 bits
 
 
 NOTE_LENGTHS = {
