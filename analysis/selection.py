@@ -21,6 +21,10 @@ from pprof_run.model.trace import Trace
 
 STEADY = slice(None, None, 1)  # stands for the steady steps, wherever they are
 _CUT = "pprof_run_cut"  # a key of the metadata, and so of an exported trace: the notice of what was chosen
+_NO_EARLIER_WORK = (
+    "This trace was cut from a longer one, and lacks the work that was launched before it begins. Its first "
+    "step's idle time and critical path may differ from the whole trace's."
+)
 _Samples = TypeVar("_Samples", System, Gauges)
 
 
@@ -31,6 +35,13 @@ def timeline_of(trace: Trace) -> Timeline:
         found = timeline.all_steps_by_pid
         timeline.all_steps_by_pid = {pid: steps.only(slice(None)) for pid, steps in found.items()}
     return timeline
+
+
+def with_notice_of_cut(trace: Trace) -> Trace:
+    """For one that was cut before it was stored. `--steps` on a whole trace still sees the work before."""
+    if _CUT not in trace.metadata or not trace.run.devices_collected or _NO_EARLIER_WORK in trace.run.notices:
+        return trace
+    return trace.with_notices(_NO_EARLIER_WORK)
 
 
 def _chosen(steps: Steps, chosen: slice) -> Steps:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 from pprof_run.analysis.findings.finder import FINDINGS
-from pprof_run.analysis.selection import STEADY, only_steps, timeline_of, untraced_ns
+from pprof_run.analysis.selection import STEADY, only_steps, timeline_of, untraced_ns, with_notice_of_cut
 from pprof_run.analysis.summary import Summary, summarize
 from pprof_run.analysis.tables.device.breakdown import BREAKDOWN, breakdown_rows
 from pprof_run.analysis.tables.device.critical_path import CRITICAL_PATH, summarize_path
@@ -15,7 +15,7 @@ from pprof_run.model.trace import Trace
 
 class Study(Facts):
     def __init__(self, trace: Trace, steps: slice | None = None) -> None:
-        self._whole, self._steps = timeline_of(trace), steps
+        self._whole, self._steps = timeline_of(with_notice_of_cut(trace)), steps
         is_whole = steps == STEADY and not self._whole.steps
         super().__init__(self._whole if steps is None or is_whole else only_steps(self._whole, steps))
         if steps == STEADY:  # a comparison has the whole run's

@@ -48,6 +48,7 @@ class Summary:
 
         def __getattr__(self, name):
             """Plug-ins ask for a table by its name."""
+            name = "system" if name == "systems" else name  # as it was first released
             if name not in vars(self).get("tables", ()):
                 raise AttributeError(name)
             return self.tables[name]

@@ -12,7 +12,7 @@ from pprof_run.cli.terminal import bytes_to, progress, say
 from pprof_run.collectors.launcher import signals
 from pprof_run.exporters.registry import find_exporter
 from pprof_run.folding.follower import Follower
-from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, PprofRunError
+from pprof_run.model.errors import NothingRecorded, PprofRunError, RecordingFailed
 
 if TYPE_CHECKING:
     from pprof_run.model.trace import Trace
@@ -33,7 +33,7 @@ def deliver(spool: Path, follower: Follower, outputs: list[Output], quiet: bool,
     except NothingRecorded as error:
         say(str(error))
         shutil.rmtree(spool, ignore_errors=True)
-        return not isinstance(error, CollectorUnavailable)
+        return not isinstance(error, RecordingFailed)
     except (Exception, KeyboardInterrupt) as error:
         say(str(error) if isinstance(error, PprofRunError) else f"the export stopped ({error!r}).")
     if is_whole:

@@ -20,7 +20,7 @@ from pprof_run.folding import checkpoint
 from pprof_run.folding.assembly import assemble
 from pprof_run.folding.retention import Keeper, Segments
 from pprof_run.model.columns import check_64_bits
-from pprof_run.model.errors import UnreadableTrace
+from pprof_run.model.errors import RecordingFailed, UnreadableTrace
 from pprof_run.model.kinds import HOST_RANGES, Kind
 from pprof_run.model.run import STEPS_TID
 from pprof_run.model.spans import FOREVER
@@ -118,7 +118,7 @@ class Fold:
                 unfinished.remove(reader)
         readers = self._introduced()
         if not self._folded.totals.get("events") and not spools.is_spool(self._spool):
-            raise UnreadableTrace(
+            raise RecordingFailed(
                 f"there is no trace, as the spool {self._spool} was removed during the run."
             )
         ends = {folder: end_of(each, manifest, outcome, self._switches) for folder, each in readers.items()}

@@ -21,5 +21,5 @@ class NothingRecorded(PprofRunError):
     """The program ran, but left nothing to make a trace from."""
 
 
-class CollectorUnavailable(NothingRecorded):
-    """The one that the user insisted on. Unlike a program without torch, this is a failure of ours."""
+class RecordingFailed(NothingRecorded):
+    """Unlike a program without torch, this is a failure of ours."""

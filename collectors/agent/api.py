@@ -86,11 +86,11 @@ def _in_scope(_function: Any, _scope: Any, _settings: tuple[str, int]) -> Any:
             _sys.set_asyncgen_hooks(*loops_hooks)
             while True:
                 try:
-                    item = await advance
+                    items = [await advance]  # in a list, so that the yield lets go of it
                 except _over:
                     return
                 try:
-                    advance = inner.asend((yield item))
+                    advance = inner.asend((yield items.pop()))
                 except _anything as error:  # a close too, which the generator may answer as it likes
                     advance = inner.athrow(error)
 

@@ -1,6 +1,7 @@
 """Moves the events that torch.profiler puts in the wrong process."""
 
 import dataclasses
+from collections import Counter
 
 import numpy as np
 
@@ -13,21 +14,27 @@ from pprof_run.readers.chrome.entries import Key
 
 def with_frames_at_home(keys: list[Key], counts: Ints) -> tuple[list[Key], list[str]]:
     """Python frames get a pid of 0, and a tid of 0 too, where torch never learnt their thread."""
-    lost = [at for at, key in enumerate(keys) if key.pid == 0 and key.kind == Kind.PYTHON_FRAME]
+    lost = [at for at, key in enumerate(keys) if str(key.pid) == "0" and key.kind == Kind.PYTHON_FRAME]
     activity: dict[tuple[int | str, int | str], int] = {}
     for key, count in zip(keys, counts.tolist(), strict=True) if lost else ():
         if key.kind in (*HOST_RANGES, Kind.RUNTIME_CALL):
             activity[key.pid, key.tid] = activity.get((key.pid, key.tid), 0) + count
-    if len(pids := {pid for pid, _ in activity}) != 1 or 0 in pids:
+    if not activity or any(str(pid) == "0" for pid, _ in activity):
         return keys, []
-    pid, busiest = max(activity, key=activity.__getitem__)
+    busiest = max(activity, key=activity.__getitem__)[1]
     # Two threads' frames would not nest.
     is_taken = any(key.kind == Kind.PYTHON_FRAME and key.tid == busiest for key in keys)
-    keys = list(keys)
+    keys, moved = list(keys), Counter[int | str | None]()
     for at in lost:
-        keys[at] = keys[at]._replace(pid=pid, tid=keys[at].tid or (0 if is_taken else busiest))
+        homes = {pid for pid, tid in activity if tid == keys[at].tid} or {pid for pid, _ in activity}
+        if (home := homes.pop() if len(homes) == 1 else None) is not None:
+            keys[at] = keys[at]._replace(pid=home, tid=keys[at].tid or (0 if is_taken else busiest))
+        moved[home] += int(counts[at])
     return keys, [
-        f"Took {count_of(int(counts[lost].sum()), 'Python frame')} with pid 0 to be of process {pid}."
+        f"Took {count_of(count, 'Python frame')} with pid 0 to be of process {home}."
+        if home is not None
+        else f"Left {count_of(count, 'Python frame')} in a process 0: the trace does not say whose they are."
+        for home, count in moved.items()
     ]
 
 

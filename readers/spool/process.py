@@ -32,7 +32,7 @@ from pprof_run.readers.spool.device_records import DeviceRecords
 from pprof_run.readers.spool.piece import Learnt, Sources, join_piece
 from pprof_run.readers.spool.streams import Clock, Streams
 
-_STATUS = np.dtype([("ticks", "<i8"), ("run_ns", "<i8"), ("error", "<i8"), ("threads_sharing", "<i8")])
+_STATUS = np.dtype([(name, "<i8") for name in ("ticks", "run_ns", "error", "threads_sharing", "chunks")])
 _LEAST_PIECE_BYTES = 3 << 20
 _MOST_CHUNKS = 8  # of a stream in one piece, unless a Kineto cycle holds them together
 _ALL_CHUNKS = 1 << 30
@@ -65,6 +65,7 @@ class Progress:
     in_flight: list[str] = field(default_factory=list)
     device_records: DeviceRecords = field(default_factory=DeviceRecords)
     ended_ns: int = 0
+    lost_last_chunks: int = 0
 
 
 class ProcessReader:
@@ -84,11 +85,11 @@ class ProcessReader:
     @property
     def error(self) -> int:
         """What stopped the recorder."""
-        return int(status["error"]) if (status := self._status()) is not None else 0
+        return int(self._status()["error"])
 
     @property
     def threads_sharing(self) -> int:
-        return int(status["threads_sharing"]) if (status := self._status()) is not None else 0
+        return int(self._status()["threads_sharing"])
 
     def held(self, switches: list[files.Switch]) -> Spans:
         """When the recording was paused, by the program or by pprof-run."""
@@ -109,7 +110,8 @@ class ProcessReader:
         progress, is_over = self.progress, horizon_ns == FOREVER
         if progress.is_finished:
             return None
-        if progress.clock is None and (status := self._status()) is not None and status["ticks"]:
+        status = self._status()  # before the chunks are listed, as it counts them
+        if progress.clock is None and status["ticks"]:
             progress.clock = Clock(
                 int(status["ticks"]), self._manifest.origin_epoch_ns + int(status["run_ns"]), 1
             )
@@ -120,6 +122,8 @@ class ProcessReader:
         cycle, cycle_start, cycle_end = self._next_cycle(is_over)
         has_cycle = cycle_end is not None and (is_over or cycle_end <= horizon_ns)
         chunks = chunks_in(self._folder)
+        if is_over:
+            progress.lost_last_chunks = max(int(status["chunks"]) - self._chunks_known(chunks), 0)
         if not (is_over or hurry or has_cycle) and (
             self._waiting_bytes(chunks) < _LEAST_PIECE_BYTES or cycle_start < progress.until_ns
         ):
@@ -169,9 +173,17 @@ class ProcessReader:
         """With the chunk that each thread is in, which an idle one may never leave."""
         return sum(bytes_through(cursor.chunk) for cursor in self.progress.cursors.values() if cursor.index)
 
-    def _status(self) -> np.void | None:
+    def _status(self) -> np.void:
+        """What the file lacks is 0."""
         path = self._folder / layout.STATUS
-        return next(iter(np.fromfile(path, _STATUS, 1)), None) if path.exists() else None
+        content = path.read_bytes() if path.exists() else b""
+        status: np.void = np.frombuffer(content.ljust(_STATUS.itemsize, b"\0"), _STATUS, 1)[0]
+        return status
+
+    def _chunks_known(self, chunks: dict[int, list[int]]) -> int:
+        """Each stream's, up to the last that is there or was read to its end."""
+        read = {number: each.chunk + each.is_closed for number, each in self.progress.cursors.items()}
+        return sum(max(read.get(at, 0), max(chunks.get(at, [-1])) + 1) for at in {*read, *chunks})
 
     def _next_cycle(self, is_over: bool) -> tuple[entries.CycleOpened | None, int, int | None]:
         """With its start, and its end if it has one yet."""
@@ -282,11 +294,14 @@ class ProcessReader:
         """The events that never ended last for as long as the process did, or the recording."""
         events = trace.events
         is_open = events.end == FOREVER
-        last_ns = int(np.where(is_open, events.start, events.end).max(initial=0))
+        last_in_lane = np.zeros(len(trace.lanes), np.int64)
+        np.maximum.at(last_in_lane, events.lane, np.where(is_open, events.start, events.end))
+        last_ns, has_lost_ends = int(last_in_lane.max(initial=0)), self.progress.lost_last_chunks
         if exit_entry := self.log.first(entries.Exit):
             gone_ns = self._manifest.to_epoch(exit_entry.monotonic_ns)
-        if not self.error:
+        if not (self.error or has_lost_ends):
             self.progress.in_flight += [trace.strings[name] for name in events.name[is_open]]
             last_ns = max(last_ns, gone_ns or 0)
         self.progress.ended_ns = last_ns
-        return dataclasses.replace(trace, events=events.replace(end=np.where(is_open, last_ns, events.end)))
+        end = np.where(is_open, last_in_lane[events.lane] if has_lost_ends else last_ns, events.end)
+        return dataclasses.replace(trace, events=events.replace(end=end))

@@ -136,7 +136,8 @@ def _recording_notices(reader: ProcessReader, manifest: Manifest) -> list[str]:
         notices.append(
             f"Recording stopped early in process {pid} ({cause}), so later ops are missing.{remedy}"
         )
-    if lost := sum(len(cursor.lost_chunks) for cursor in reader.progress.cursors.values()):
+    in_between = sum(len(cursor.lost_chunks) for cursor in reader.progress.cursors.values())
+    if lost := in_between + reader.progress.lost_last_chunks:
         notices.append(
             f"{count_of(lost, 'file')} of process {pid}'s records could not be read, so those events "
             "and steps are missing. Events that were open then are cut short."

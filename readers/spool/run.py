@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from pprof_run.collectors.agent import entries, layout
+from pprof_run.collectors.agent import entries, gate, layout
 from pprof_run.collectors.agent.settings import Manifest
-from pprof_run.model.errors import CollectorUnavailable, NothingRecorded, UnreadableTrace
+from pprof_run.model.errors import NothingRecorded, RecordingFailed, UnreadableTrace
 from pprof_run.model.merge import merge_runs
 from pprof_run.model.run import Run
 from pprof_run.model.spans import FOREVER
@@ -23,6 +23,7 @@ _NEVER_INJECTED = (
     "the collector never got into the program, so there is no trace. It needs Python 3.10 or later, started "
     "without -I, -E or -S, and with the PYTHONPATH that pprof-run sets (a wrapper may add to it)."
 )
+_UNWRITABLE = "there is no trace: the program could not write to the spool. Try another --spool-dir."
 _NO_TORCH = (
     "the program never imported torch, so there is no trace. If its Python lacks torch, activate the right "
     "environment or give --python. A child process that imports it needs our PYTHONPATH, and no -I, -E or -S."
@@ -49,9 +50,8 @@ def describe_run(
     notices = _start_faults(spool)
     introductions = [entry for log in logs for entry in log.all(entries.Introduction)]
     if not ends:
-        raise NothingRecorded(
-            " ".join([_why_empty(spool, notices, bool(logs)), *(outcome.notices if outcome else ())])
-        )
+        error, why = _why_empty(spool, notices, bool(logs))
+        raise error(" ".join([why, *(outcome.notices if outcome else ())]))
     collector, fallback_notices = _collector(logs, manifest)
     run = merge_runs([end.run for end in ends])
     notices += fallback_notices + run.notices
@@ -164,12 +164,14 @@ def _start_faults(spool: Path) -> list[str]:
     return [f"The collector failed to start in a process ({fault})." for fault in dict.fromkeys(faults)]
 
 
-def _why_empty(spool: Path, faults: Sequence[str], has_folders: bool) -> str:
+def _why_empty(spool: Path, faults: Sequence[str], has_folders: bool) -> tuple[type[NothingRecorded], str]:
+    if gate.Gate(str(spool))[gate.WRITTEN_BYTES]:
+        return RecordingFailed, f"there is no trace, as files were removed from the spool {spool}."
     if faults:
-        return f"there is no trace. {' '.join(faults)}"
+        return NothingRecorded, f"there is no trace. {' '.join(faults)}"
     if has_folders:
-        return "there is no trace: the program could not write to the spool. Try another --spool-dir."
-    return _NO_TORCH if (spool / layout.INJECTED).exists() else _NEVER_INJECTED
+        return RecordingFailed, _UNWRITABLE
+    return NothingRecorded, _NO_TORCH if (spool / layout.INJECTED).exists() else _NEVER_INJECTED
 
 
 def _collector(logs: Sequence[files.Log], manifest: Manifest) -> tuple[str, list[str]]:
@@ -179,9 +181,7 @@ def _collector(logs: Sequence[files.Log], manifest: Manifest) -> tuple[str, list
     )
     if causes and manifest.collector == "native":
         if "native" not in names:
-            raise CollectorUnavailable(
-                f"there is no trace, as the native recorder is unavailable: {causes[0]}."
-            )
+            raise RecordingFailed(f"there is no trace, as the native recorder is unavailable: {causes[0]}.")
         return "native", [
             f"A process went unrecorded: the native recorder was unavailable: {c}." for c in causes
         ]

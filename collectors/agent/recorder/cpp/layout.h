@@ -24,8 +24,9 @@ struct Status {
   ClockReading first_reading;
   int64_t error;  // the errno that stopped the recording, or kOverLimit
   uint64_t threads_sharing;  // that took over an ended thread's stream
+  uint64_t chunks;  // made so far, which shows the loss of a stream's last ones
 };
 
-static_assert(sizeof(Record) == 16 && sizeof(ChunkHeader) == 64 && sizeof(Status) == 32);
+static_assert(sizeof(Record) == 16 && sizeof(ChunkHeader) == 64 && sizeof(Status) == 40);
 
 }  // namespace pprof_run

@@ -182,6 +182,7 @@ class Stream {
     header_->pthread_id = static_cast<uint32_t>(pthread_self());
     std::strcpy(header_->thread_name, python_thread_name);
     if (*python_thread_name == 0) prctl(PR_GET_NAME, header_->thread_name);
+    ++std::atomic_ref(spool_.status->chunks);
     records_ = reinterpret_cast<Record*>(header_ + 1);
     chunk_first_ = count_;
     chunk_end_ = count_ + (chunk_bytes_ - sizeof(ChunkHeader)) / sizeof(Record);
