@@ -1,4 +1,4 @@
-"""Follows one stream's chunk files, which the recorder may still be writing. See docs/formats.md."""
+"""Follows one stream's chunk files, which the recorder may still be writing."""
 
 import os
 from collections import defaultdict

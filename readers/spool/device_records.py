@@ -1,5 +1,7 @@
 """Deals our CUPTI client's records out to pieces. They come late and out of order, and go with their call."""
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +10,7 @@ from numpy.typing import NDArray
 
 from pprof_run.collectors.agent.records import NOTE_LENGTHS, OPERAND_MASK, Activity, Tag
 from pprof_run.model.columns import NONE, Ints, Mask, group, is_in, largest_by, look_up
-from pprof_run.model.spans import FOREVER
+from pprof_run.model.spans import FOREVER, Spans
 from pprof_run.readers.spool.chunks import RECORD, Pending, Records
 from pprof_run.readers.spool.streams import Stream
 
@@ -17,7 +19,7 @@ _MOST_EVENTS = 4096  # whose last record is remembered
 
 
 class Notes:
-    """Calls or activities, a row of records each. docs/formats.md says what they hold."""
+    """Calls or activities, a row of records each. `Tag` says what they hold."""
 
     def __init__(self, records: Records, near: int) -> None:
         """`near` is a correlation id of about that time. CUPTI's have 32 bits, which a long job outgrows."""
@@ -66,13 +68,19 @@ class DeviceRecords:
     late: int = 0  # work that came after the piece in which it was launched
     whole_until_ns: int = FOREVER  # until the client has closed its stream, its watermark
 
-    def last_launch(self, pending: Pending, until_ticks: int) -> int:
-        """The end of the last call by then that launched a kernel, or 0."""
-        calls, activities = self._with(pending)
+    def last_launch(self, own: Pending, threads: Iterable[Pending], until_ticks: int) -> int:
+        """The end of the last call by then that launched a kernel, or 0.
+
+        Not one inside a collective or a blocking op, whose note comes at its end and must meet its calls.
+        """
+        calls, activities = self._with(own)
         kernels = activities.correlation[activities.are(Activity.KERNEL)]
-        return int(
-            calls.end.max(where=(calls.end <= until_ticks) & is_in(calls.correlation, kernels), initial=0)
-        )
+        fits = (calls.end <= until_ticks) & is_in(calls.correlation, kernels)
+        for thread, tag in itertools.product(threads, (Tag.SITE, Tag.COLLECTIVE)):
+            if len(end := thread.tagged(tag + 1)["ticks"]):
+                noted = Spans.of(thread.tagged(tag)["ticks"][: len(end)], end)
+                fits &= (calls.value[1] != thread.cursor.pthread_id) | ~noted.contain(calls.end)
+        return int(calls.end.max(where=fits, initial=0))
 
     def deal(self, stream: Stream, since_ticks: int, until_ticks: int) -> Dealt:
         calls, activities = self._with(stream)

@@ -152,7 +152,7 @@ class ProcessReader:
         late = next((each for each in pending.values() if each.cursor.watermark), None)
         if late and clock and limit_ns != FOREVER:
             for place in filter(None, places):
-                launch = progress.device_records.last_launch(late, clock.to_ticks(place))
+                launch = progress.device_records.last_launch(late, pending.values(), clock.to_ticks(place))
                 yield launch and clock.time_of(launch)
         if must or not late:
             yield from places

@@ -223,6 +223,21 @@ def test_a_run_of_many_pieces_has_the_totals_of_one(shell):
 
 
 @needs_the_stand_in
+def test_a_collective_that_ends_a_step_keeps_its_details_in_every_piece(shell):
+    source = """
+        import torch, torch.distributed as dist, pprof_run
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        x = torch.empty(8, device="cuda")
+        for _ in range(3000):
+            [x.neg_() for _ in range(40)], dist.all_reduce(x), torch.cuda.synchronize()
+            pprof_run.step()
+        dist.destroy_process_group()
+    """
+    kernels = [e for e in complete_events(shell.profile(source).trace) if e["cat"] == "kernel"]
+    assert [e["args"].get("In msg nelems") for e in kernels if "nccl" in e["name"]] == [8] * 3000
+
+
+@needs_the_stand_in
 @pytest.mark.parametrize(("kernel_ns", "steps", "kernels"), [(2_000, 500, 100), (5_000_000, 2, 200)])
 def test_sigkill_costs_at_most_the_last_quarter_second(shell, kernel_ns, steps, kernels):
     env = {"STAND_IN_TRUTH": str(shell.folder / "truth"), "STAND_IN_KERNEL_NS": str(kernel_ns)}

@@ -14,6 +14,7 @@ import pytest
 
 from pprof_run.collectors.build import compiler
 from pprof_run.folding import fold
+from pprof_run.model.errors import RecordingFailed
 from support.commands import Shell
 
 # Does what each line of its input says, and answers.
@@ -127,6 +128,29 @@ def test_a_lost_chunk_costs_only_its_own_events(left, tmp_path, damage):
     assert ops["aten::tan"] == 130_000 and "aten::cos" not in ops
     assert 390_000 - 66_000 < ops["aten::neg"] + ops["(name lost)"] + ops["aten::tan"] < 390_000 - 20_000
     assert trace.run.in_flight == [] and any("1 file of process" in text for text in trace.run.notices)
+
+
+@pytest.mark.parametrize("kept", [0, 6])
+def test_the_loss_of_the_last_chunks_is_said_and_stretches_no_event(left, tmp_path, kept):
+    spool = shutil.copytree(left[0], tmp_path / "spool", ignore=shutil.ignore_patterns("*.sock"))
+    lost = [each for each in spool.glob("*/0.*.ops") if int(each.name.split(".")[1]) >= kept]
+    for chunk in lost:
+        chunk.unlink()
+    trace, whole = fold.read_spool(spool), left[2]
+    assert any(f"{len(lost)} files of process" in text for text in trace.run.notices)
+    assert trace.run.in_flight == []
+    longest = [max(each.events.end - each.events.start, default=0) for each in (trace, whole)]
+    assert longest[0] <= longest[1] + 1000
+
+
+@pytest.mark.parametrize(
+    "lose", [shutil.rmtree, lambda folder: (folder / "log.jsonl").unlink()], ids=["folder", "log"]
+)
+def test_a_spool_that_lost_its_only_process_is_a_failure(left, tmp_path, lose):
+    spool = shutil.copytree(left[0], tmp_path / "spool", ignore=shutil.ignore_patterns("*.sock"))
+    lose(*spool.glob("process-*"))
+    with pytest.raises(RecordingFailed, match="files were removed from the spool"):
+        fold.read_spool(spool)
 
 
 def test_a_fault_in_the_fold_costs_one_piece_and_is_said(left, monkeypatch):

@@ -135,6 +135,21 @@ def test_frames_with_pid_0_are_the_programs(summarize):
     assert [row["name"] for row in summary["lines"]] == ["bar.py:9"]
 
 
+@pytest.mark.parametrize(
+    ("zero", "tid", "said"),
+    [
+        (0, 12, "to be of process 2."),
+        ("0", 12, "to be of process 2."),
+        (0, 0, "does not say whose they are."),
+    ],
+)
+def test_among_several_processes_they_go_by_their_thread(summarize, zero, tid, said):
+    ops = [event("cpu_op", "aten::mm", 0, 50, pid=pid, tid=10 + pid) for pid in (1, 2)]
+    summary = summarize(*ops, event("python_function", "bar.py(9): run", 0, 60, pid=zero, tid=tid))
+    assert [text.endswith(said) for text in summary["notices"] if "Python frame" in text] == [True]
+    assert len(summary["processes"]) == (2 if tid else 3)
+
+
 @pytest.mark.parametrize("stray", [b"\n", b"</html>", b"\0\0junk"])
 def test_stray_bytes_after_a_gzip_file(trace_of, stray):
     path = trace_of(op("aten::mm", 0, 5))

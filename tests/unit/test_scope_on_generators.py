@@ -2,6 +2,7 @@
 
 import asyncio
 import types
+import weakref
 
 import pytest
 
@@ -40,3 +41,18 @@ def test_values_and_exceptions_reach_it(monkeypatch, caplog):
     assert asyncio.run(send_throw_and_close(echo))[:2] == expected
     assert asyncio.run(send_throw_and_close(api.scope("echo")(echo)))[:2] == expected
     assert (scopes, caplog.records) == (["echo"] * 3, [])
+
+
+def test_it_keeps_no_item_alive(monkeypatch):
+    reports = types.SimpleNamespace(open_scope=lambda *_: None, close_scope=lambda _: None)
+    monkeypatch.setattr(api, "_agent", types.SimpleNamespace(reports=reports))
+
+    @api.scope("batches")
+    async def batches():
+        yield {"a batch"}
+
+    async def first_batch_once_dropped():
+        generator = batches()
+        return weakref.ref(await anext(generator))()
+
+    assert asyncio.run(first_batch_once_dropped()) is None

@@ -102,7 +102,9 @@ def test_a_cut_summarises_to_its_steps(trace_of, sampled, tmp_path, source, step
     )
     for key in ("breakdown", "critical_path"):  # these depend on the work of the steps before
         del found[key], expected[key]
-    assert found == expected
+    added = [text for text in found.pop("notices") if text not in expected["notices"]]
+    assert ["was cut from a longer one" in text for text in added] == [True] * bool(expected["devices"])
+    assert found | {"notices": expected["notices"]} == expected
 
 
 def test_a_cut_has_its_own_numbers_samples_and_notice(sampled, tmp_path):
@@ -110,10 +112,8 @@ def test_a_cut_has_its_own_numbers_samples_and_notice(sampled, tmp_path):
     assert [row["step"] for row in summary["rows"]] == [1, 2]
     assert (summary["run"]["wall_ns"], summary["ops"][0]["calls"]) == (20 * MS, 2)
     assert (summary["system"][0]["peak_cpu_percent"], summary["system"][0]["read_bytes"]) == (3, 50)
-    assert (summary["devices"][0]["peak_memory_bytes"], summary["notices"]) == (
-        3,
-        ["Counting only steps 1-2."],
-    )
+    assert summary["devices"][0]["peak_memory_bytes"] == 3
+    assert summary["notices"][0] == "Counting only steps 1-2."
     assert summary_of(cut, steps=slice(2, 3))["notices"] == ["Counting only step 2."]
 
 
