@@ -222,6 +222,20 @@ def test_a_run_of_many_pieces_has_the_totals_of_one(shell):
     assert ours["idle_after_ns"] == pytest.approx(again["idle_after_ns"], abs=1000)
 
 
+def test_sampling_the_devices_memory_leaves_python_no_garbage(shell):
+    source = """
+        import gc, torch, pprof_run
+        x, kept = torch.empty(8, device="cuda"), []
+        x.neg_(), pprof_run.step(), gc.collect(), gc.disable()
+        for _ in range(40):
+            kept.append(torch.empty(1 << 18, device="cuda").neg_()), pprof_run.step()
+        print(gc.collect())
+    """
+    run = shell.profile(source)
+    assert int(run.stdout) < 40
+    assert "memory-growth" in [each["rule"] for each in run.summary["findings"]]
+
+
 @needs_the_stand_in
 def test_a_collective_that_ends_a_step_keeps_its_details_in_every_piece(shell):
     source = """

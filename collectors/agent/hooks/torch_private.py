@@ -161,7 +161,9 @@ def on_process_group(callback: Callable[[Any], None]) -> None:
 
 
 def allocated_on_gpu() -> int:
-    return int(torch.cuda.memory_allocated()) if torch.cuda.is_initialized() else 0
+    """`memory_allocated` leaves hundreds of objects in a cycle, enough to set off a full collection."""
+    stats = torch.cuda.memory_stats_as_nested_dict()
+    return int(stats["allocated_bytes"]["all"]["current"]) if stats else 0
 
 
 def around_graph_capture(before: Callable[[], None], after: Callable[[], None]) -> None:
