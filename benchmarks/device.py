@@ -13,7 +13,7 @@ from overhead import step_ratios
 
 _KERNELS = 2_000_000
 _JOB = """
-import json, sys, time
+import gc, json, sys, time
 from launch_bound import make_step
 
 def peak_mib():
@@ -22,6 +22,7 @@ def peak_mib():
 step, longest = make_step(), 0
 for _ in range(20):
     step()
+gc.collect()  # or the full collection that torch's imports have made due may fall in the timed steps
 before, began = peak_mib(), time.perf_counter()
 for _ in range(steps := int(sys.argv[1]) - 20):
     step_began = time.perf_counter()
