@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 
 _libc = ctypes.CDLL(None)
+# Made once: each such prototype is a class, which only the program's garbage collector could free.
+_get_signal = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 
 
 class _HeapFigures(ctypes.Structure):
@@ -22,7 +24,7 @@ def heap_bytes() -> int:
 
 def signal_handler(number: int) -> int:
     """The address of the C function, or 0 for the default action."""
-    return ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(number) or 0
+    return _get_signal(number) or 0
 
 
 def handle_only_once(number: int) -> None:

@@ -222,13 +222,13 @@ def test_a_run_of_many_pieces_has_the_totals_of_one(shell):
     assert ours["idle_after_ns"] == pytest.approx(again["idle_after_ns"], abs=1000)
 
 
-def test_sampling_the_devices_memory_leaves_python_no_garbage(shell):
+def test_tracing_a_device_leaves_the_program_no_garbage_to_collect(shell):
     source = """
-        import gc, torch, pprof_run
+        import gc, time, torch, pprof_run
         x, kept = torch.empty(8, device="cuda"), []
         x.neg_(), pprof_run.step(), gc.collect(), gc.disable()
         for _ in range(40):
-            kept.append(torch.empty(1 << 18, device="cuda").neg_()), pprof_run.step()
+            kept.append(torch.empty(1 << 18, device="cuda").neg_()), pprof_run.step(), time.sleep(0.01)
         print(gc.collect())
     """
     run = shell.profile(source)
